@@ -1,0 +1,1 @@
+"""The Bayesian analysis: priors, the PyMC model, the samplers and s."""

@@ -1,0 +1,1 @@
+"""A formula and a table become a frozen `Design`, which every analysis reads."""

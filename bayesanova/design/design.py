@@ -1,0 +1,157 @@
+"""The frozen description of an experiment."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesanova.arrays import Bools, Floats
+from bayesanova.design.expressions import Expression
+from bayesanova.design.terms import RESIDUAL, Covariate, Factor, Response, Term
+from bayesanova.errors import AnovaError, unknown
+from bayesanova.families import Family
+from bayesanova.notes import Note
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from bayesanova.data.table import Table
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user said besides the formula. With the table, it rebuilds the design."""
+
+    family: str = "gaussian"
+    random: tuple[str, ...] | None = None
+    weights: str | None = None
+    sigma_by: str | None = None
+    event: str | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Design:
+    """A formula as read against a table. Arrays cover the complete rows only.
+
+    >>> import bayesanova as ba
+    >>> design = ba.describe("~ variety + (1 | block / variety)", ba.datasets.load("oats"))
+    >>> design.table.loc["variety", "error_term"]
+    'variety:block'
+
+    terms:           the table's rows in order, without the residual.
+    source, kept:    the columns as read, with every input row, and which rows are used.
+    offset_sum:      what `offset` was computed from.
+    residual_df:     rows less the rank of the whole model.
+    readings:        for each numeric column, how it was read, in words.
+    inferred_random: bare terms that count as random because they are nested.
+    """
+
+    formula: str
+    options: Options
+    family: Family
+    response: Response | None
+    terms: tuple[Term, ...]
+    factors: Mapping[str, Factor]
+    covariates: Mapping[str, Covariate]
+    weights: Floats | None
+    offset: Floats | None
+    offset_sum: Expression | None
+    sigma_by: Factor | None
+    source: Table
+    kept: Bools
+    residual_df: int
+    readings: Mapping[str, str]
+    inferred_random: tuple[str, ...]
+    notes: tuple[Note, ...]
+
+    @cached_property
+    def n(self) -> int:
+        """The number of rows used."""
+        return int(self.kept.sum())
+
+    @property
+    def observed(self) -> Response:
+        """The response, for an analysis that needs one."""
+        if self.response is None:
+            raise AnovaError("The formula needs a response on the left of '~', as in 'y ~ group'.")
+        return self.response
+
+    @cached_property
+    def size(self) -> Floats:
+        """Each row's `size` in the sense of `bayesanova.families`: trials, weight or 1."""
+        if self.response is not None and self.response.trials is not None:
+            return self.response.trials
+        return np.ones(self.n) if self.weights is None else self.weights
+
+    @cached_property
+    def batches(self) -> tuple[Term, ...]:
+        """The terms that have a variance in the Bayesian model."""
+        return tuple(term for term in self.terms if term.is_batch)
+
+    @cached_property
+    def covariate_terms(self) -> tuple[Term, ...]:
+        """The terms that are a single slope."""
+        return tuple(term for term in self.terms if not term.is_batch)
+
+    @cached_property
+    def bars(self) -> tuple[tuple[Term, ...], ...]:
+        """The batches, with those from one `( | )` together, its intercept first."""
+        groups: dict[object, list[Term]] = {}
+        for term in sorted(self.batches, key=lambda term: term.position):
+            groups.setdefault(term.name if term.bar is None else term.bar, []).append(term)
+        return tuple(tuple(group) for group in groups.values())
+
+    @cached_property
+    def residual_names(self) -> tuple[str, ...]:
+        """The last rows of the Bayesian table: one, one for each `sigma_by` level, or none."""
+        if not self.family.has_residual:
+            return ()
+        if self.sigma_by is None:
+            return (RESIDUAL,)
+        return tuple(f"{RESIDUAL}[{label}]" for label in self.sigma_by.labels)
+
+    @cached_property
+    def row_names(self) -> tuple[str, ...]:
+        """Every row of the Bayesian table."""
+        return (*(term.name for term in self.terms), *self.residual_names)
+
+    @cached_property
+    def slices(self) -> Mapping[str, slice]:
+        """Where each term lies in a coefficient vector, whose entry 0 is the intercept."""
+        ends = np.cumsum([1, *(term.levels for term in self.terms)]).tolist()
+        return {term.name: slice(ends[m], ends[m + 1]) for m, term in enumerate(self.terms)}
+
+    @property
+    def coefficient_count(self) -> int:
+        return 1 + sum(term.levels for term in self.terms)
+
+    def term(self, name: str) -> Term:
+        """Look a term up by its row name, with its parts in any order."""
+        for key in (str, _parts, _bare_parts):
+            for term in self.terms:
+                if key(term.name) == key(str(name)):
+                    return term
+        raise unknown("term", name, (term.name for term in self.terms))
+
+    @property
+    def index(self) -> pd.Index:
+        """The index of the input table, incomplete rows included."""
+        return self.source.index
+
+
+def _parts(name: str) -> list[list[str]]:
+    return [sorted(part.strip(" `") for part in side.split(":")) for side in name.split("|")]
+
+
+def _bare_parts(name: str) -> list[list[str]]:
+    """As `_parts`, without any C(), factor() or I()."""
+
+    def bare(part: str) -> str:
+        head, bracket, rest = part.partition("(")
+        return rest[:-1].strip(" `") if bracket and head in ("C", "factor", "I") else part
+
+    return [sorted(map(bare, side)) for side in _parts(name)]

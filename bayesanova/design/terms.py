@@ -1,0 +1,156 @@
+"""The parts of a design: factors, covariates, the terms made of them, and the response."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesanova.arrays import Floats, Ints
+from bayesanova.design.expressions import Expression
+from bayesanova.errors import unknown
+from bayesanova.linalg.blocks import Block
+
+INTERCEPT = "Intercept"
+RESIDUAL = "Residual"
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A grouping column: row i has the level `labels[codes[i]]`. Every level is observed."""
+
+    name: str
+    column: str
+    codes: Ints
+    labels: tuple[str, ...]
+
+    @property
+    def levels(self) -> int:
+        return len(self.labels)
+
+    def code_of(self, level: object) -> int:
+        """The code of a level that a user names, by its label or by its number."""
+        if str(level) in self.labels:
+            return self.labels.index(str(level))
+        for code, label in enumerate(self.labels):
+            if _same_number(label, level):
+                return code
+        raise unknown(f"level of '{self.name}' called", level, self.labels)
+
+
+def _same_number(label: str, level: object) -> bool:
+    try:
+        return float(label) == float(str(level))
+    except ValueError:
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class Covariate:
+    """A numeric predictor, uncentred. `expression` computes it from columns, new data's too."""
+
+    name: str
+    values: Floats
+    expression: Expression
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """One row of the table, which adds `coefficient[codes[i]] * values[i]` to row i.
+
+    A batch of effects has factors only, a covariate row has covariates only and one level, and a
+    batch of slopes has both.
+
+    codes:      each row's level. Only observed combinations of the factors are levels, ordered
+                with the first factor slowest.
+    cells:      levels × factors: the code of each factor at each level.
+    values:     the product of the covariates, uncentred, or None without any.
+    position:   where the formula wrote it.
+    random:     its role in the classical table and REML.
+    bar:        terms from one `( | )` share a number; None for a bare term.
+    correlated: whether it is correlated with the other terms of its bar.
+    testable:   False when its units cannot be told from a random batch, so that no F test exists.
+    within:     the coarser batches with the same covariates: each level lies in one of theirs.
+    df:         the levels less Gelman's constraints. The classical df can be lower.
+    stratum:    rows that share an error term share a number, counted from the top of the table.
+    """
+
+    name: str
+    factors: tuple[Factor, ...]
+    covariates: tuple[Covariate, ...]
+    codes: Ints
+    cells: Ints
+    values: Floats | None
+    position: int
+    random: bool = False
+    bar: int | None = None
+    correlated: bool = False
+    testable: bool = True
+    within: tuple[str, ...] = ()
+    df: int = 1
+    stratum: int = 0
+
+    @property
+    def levels(self) -> int:
+        return len(self.cells)
+
+    @property
+    def is_batch(self) -> bool:
+        """Whether it has a variance in the Bayesian model: all but covariate rows do."""
+        return bool(self.factors)
+
+    @property
+    def block(self) -> Block:
+        """Its columns of the model matrix, uncentred."""
+        return Block(self.codes, self.levels, self.values)
+
+    @cached_property
+    def centre(self) -> float:
+        """What the Bayesian model takes from `values`: their mean for a bare batch of slopes."""
+        centred = self.values is not None and self.is_batch and self.bar is None
+        return float(np.mean(self.values)) if centred and self.values is not None else 0.0
+
+    @property
+    def centred_block(self) -> Block:
+        """Its columns in the Bayesian model."""
+        values = None if self.values is None else self.values - self.centre
+        return Block(self.codes, self.levels, values)
+
+    @cached_property
+    def unit(self) -> float:
+        """The SD of `values`, which puts slopes in the response's units; 1 for effects."""
+        return 1.0 if self.values is None else float(np.std(self.values, ddof=1))
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """A distinct label for each level."""
+        return cell_labels(self.factors, self.cells) if self.factors else (self.name,)
+
+
+def cell_labels(factors: tuple[Factor, ...], cells: Ints) -> tuple[str, ...]:
+    """Join each cell's labels with ':', quoting the parts of those that would collide."""
+    columns = [[f.labels[code] for code in cells[:, k].tolist()] for k, f in enumerate(factors)]
+    parts = list(zip(*columns, strict=True))
+    joined = [":".join(cell) for cell in parts]
+    counts = Counter(joined)
+    return tuple(
+        label if counts[label] == 1 else ":".join(map(repr, cell))
+        for label, cell in zip(joined, parts, strict=True)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """What is analysed.
+
+    values:     after any transformation; successes for a binomial response.
+    trials:     for a binomial response, else None.
+    event:      the label counted as a success, when the column held two labels.
+    expression: how `values` came from the columns; `expression.inverse()` undoes a `log(y)`.
+    """
+
+    name: str
+    values: Floats
+    expression: Expression
+    trials: Floats | None = None
+    event: str | None = None

@@ -1,0 +1,226 @@
+"""Response distributions, each described once for the sampler, PyMC, Laplace and prediction.
+
+Every function takes the linear predictor `eta`, the response `y`, its `size` (binomial trials, a
+continuous row's weight, else 1), the residual SD `a` and the shape parameter `b`; a family ignores
+those that it lacks. The `kernel` functions use only arithmetic and ufuncs, so that Numba can
+compile them for scalars as they stand.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from bayesanova.arrays import Floats
+from bayesanova.errors import unknown
+
+type Formula = Callable[[Any, Any, Any, Any, Any], Any]
+
+
+@dataclass(frozen=True)
+class Link:
+    """`forward` takes a mean to eta, `inverse` goes back, and `slope` is d mean / d eta."""
+
+    name: str
+    forward: Callable[[Any], Any]
+    inverse: Callable[[Any], Any]
+    slope: Callable[[Any], Any]
+
+
+def _expit(eta: Any) -> Any:
+    return np.exp(-np.logaddexp(0.0, -eta))
+
+
+IDENTITY = Link("identity", lambda mean: mean, lambda eta: eta, np.ones_like)
+LOG = Link("log", np.log, np.exp, np.exp)
+LOGIT = Link("logit", lambda p: np.log(p / (1 - p)), _expit, lambda eta: _expit(eta) * _expit(-eta))
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A positive parameter of a family, with a Gamma(`alpha`, `rate`) prior on `value**power`."""
+
+    name: str
+    alpha: float
+    rate: float
+    power: float = 1.0
+
+
+@dataclass(frozen=True)
+class Family:
+    """One response distribution.
+
+    The log density is `kernel(eta, y, size, a, b) + constant(lgamma, y, size, a, b)`, where
+    `lgamma` is whichever log-gamma function suits the caller. `score` is the kernel's derivative
+    in eta, and `information` minus its second derivative, or a positive stand-in for it.
+    `draw(rng, mean, size, a, b)` simulates a response, and `pymc(mean, size, a, b)` gives the name
+    and arguments of the PyMC distribution. A binomial mean is a probability and its `y` a count.
+    """
+
+    name: str
+    link: Link
+    support: Literal["real", "positive", "count", "successes"]
+    kernel: Formula
+    constant: Formula
+    score: Formula
+    information: Formula
+    draw: Formula
+    pymc: Callable[[Any, Any, Any, Any], tuple[str, dict[str, Any]]]
+    shape: Shape | None = None
+
+    @property
+    def has_residual(self) -> bool:
+        """Whether the table ends in a residual SD, which is then parameter `a`."""
+        return self.support == "real"
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether rows have noise of their own, which weights can scale."""
+        return self.support in ("real", "positive")
+
+    @property
+    def is_gaussian(self) -> bool:
+        return self.name == "gaussian"
+
+    def log_density(self, eta: Any, y: Any, size: Any, a: Any = 1.0, b: Any = 1.0) -> Floats:
+        """The full log density of each response. The shape parameter, if any, is `b`."""
+        from scipy.special import gammaln
+
+        return np.asarray(self.kernel(eta, y, size, a, b) + self.constant(gammaln, y, size, a, b))
+
+    def __reduce__(self) -> tuple[Callable[[str], "Family"], tuple[str]]:
+        return family_named, (self.name,)
+
+
+def _gaussian(eta: Any, y: Any, size: Any, sd: Any, _: Any) -> Any:
+    return -0.5 * size * ((y - eta) / sd) ** 2
+
+
+def _student_t(eta: Any, y: Any, size: Any, sd: Any, nu: Any) -> Any:
+    return -0.5 * (nu + 1) * np.log1p(size * ((y - eta) / sd) ** 2 / nu)
+
+
+def _gamma(eta: Any, y: Any, size: Any, _: Any, shape: Any) -> Any:
+    return -shape * size * (eta + y * np.exp(-eta))
+
+
+def _binomial(eta: Any, y: Any, size: Any, _a: Any, _b: Any) -> Any:
+    return y * eta - size * (np.maximum(eta, 0.0) + np.log(1.0 + np.exp(-np.abs(eta))))
+
+
+def _poisson(eta: Any, y: Any, size: Any, _a: Any, _b: Any) -> Any:
+    return y * eta - np.exp(eta)
+
+
+def _negative_binomial(eta: Any, y: Any, size: Any, _: Any, theta: Any) -> Any:
+    return y * eta - (y + theta) * np.log1p(np.exp(eta) / theta)
+
+
+GAUSSIAN = Family(
+    "gaussian",
+    IDENTITY,
+    "real",
+    kernel=_gaussian,
+    constant=lambda lgamma, y, size, sd, _: 0.5 * np.log(size / (2 * math.pi)) - np.log(sd),
+    score=lambda eta, y, size, sd, _: size * (y - eta) / sd**2,
+    information=lambda eta, y, size, sd, _: size / sd**2 + 0 * eta,
+    draw=lambda rng, mean, size, sd, _: rng.normal(mean, sd / np.sqrt(size)),
+    pymc=lambda mean, size, sd, _: ("Normal", {"mu": mean, "sigma": sd / size**0.5}),
+)
+
+STUDENT_T = Family(
+    "student_t",
+    IDENTITY,
+    "real",
+    kernel=_student_t,
+    constant=lambda lgamma, y, size, sd, nu: (
+        lgamma((nu + 1) / 2) - lgamma(nu / 2) + 0.5 * np.log(size / (nu * math.pi)) - np.log(sd)
+    ),
+    score=lambda eta, y, size, sd, nu: (nu + 1) * (y - eta) / (nu * sd**2 / size + (y - eta) ** 2),
+    information=lambda eta, y, size, sd, nu: (
+        (nu + 1) ** 2 * nu * sd**2 / size / (nu + 2) / (nu * sd**2 / size + (y - eta) ** 2) ** 2
+    ),
+    draw=lambda rng, mean, size, sd, nu: (
+        mean + sd / np.sqrt(size) * rng.standard_t(nu, np.broadcast(mean, size, sd, nu).shape)
+    ),
+    pymc=lambda mean, size, sd, nu: ("StudentT", {"nu": nu, "mu": mean, "sigma": sd / size**0.5}),
+    # Mean 20, with room both for heavy tails and for normality.
+    shape=Shape("nu", 2.0, 0.1),
+)
+
+GAMMA = Family(
+    "gamma",
+    LOG,
+    "positive",
+    kernel=_gamma,
+    constant=lambda lgamma, y, size, _, shape: (
+        shape * size * np.log(shape * size * y) - np.log(y) - lgamma(shape * size)
+    ),
+    score=lambda eta, y, size, _, shape: shape * size * (y * np.exp(-eta) - 1),
+    information=lambda eta, y, size, _, shape: shape * size * y * np.exp(-eta),
+    draw=lambda rng, mean, size, _, shape: rng.gamma(shape * size, mean / (shape * size)),
+    pymc=lambda mean, size, _, shape: (
+        "Gamma",
+        {"alpha": shape * size, "beta": shape * size / mean},
+    ),
+    # Exponential(1) on the coefficient of variation, 1/√shape.
+    shape=Shape("shape", 1.0, 1.0, power=-0.5),
+)
+
+BINOMIAL = Family(
+    "binomial",
+    LOGIT,
+    "successes",
+    kernel=_binomial,
+    constant=lambda lgamma, y, size, *_: lgamma(size + 1) - lgamma(y + 1) - lgamma(size - y + 1),
+    score=lambda eta, y, size, *_: y - size * _expit(eta),
+    information=lambda eta, y, size, *_: size * LOGIT.slope(eta),
+    draw=lambda rng, mean, size, *_: rng.binomial(np.asarray(size, dtype=np.int64), mean),
+    pymc=lambda mean, size, *_: ("Binomial", {"n": size, "p": mean}),
+)
+
+POISSON = Family(
+    "poisson",
+    LOG,
+    "count",
+    kernel=_poisson,
+    constant=lambda lgamma, y, *_: -lgamma(y + 1),
+    score=lambda eta, y, *_: y - np.exp(eta),
+    information=lambda eta, *_: np.exp(eta),
+    # NumPy refuses means near the largest integer, which a draw for a new level can reach.
+    draw=lambda rng, mean, *_: rng.poisson(np.minimum(mean, 1e18)),
+    pymc=lambda mean, *_: ("Poisson", {"mu": mean}),
+)
+
+NEGATIVE_BINOMIAL = Family(
+    "negative_binomial",
+    LOG,
+    "count",
+    kernel=_negative_binomial,
+    constant=lambda lgamma, y, size, _, theta: (
+        lgamma(y + theta) - lgamma(theta) - lgamma(y + 1) - y * np.log(theta)
+    ),
+    score=lambda eta, y, size, _, theta: y - (y + theta) * _expit(eta - np.log(theta)),
+    information=lambda eta, y, size, _, theta: (y + theta) * LOGIT.slope(eta - np.log(theta)),
+    draw=lambda rng, mean, size, _, theta: POISSON.draw(
+        rng, rng.gamma(theta, mean / theta), size, None, None
+    ),
+    pymc=lambda mean, size, _, theta: ("NegativeBinomial", {"mu": mean, "alpha": theta}),
+    # Exponential(1) on 1/√theta, which is zero for a Poisson response.
+    shape=Shape("theta", 1.0, 1.0, power=-0.5),
+)
+
+FAMILIES = {
+    family.name: family
+    for family in (GAUSSIAN, STUDENT_T, GAMMA, BINOMIAL, POISSON, NEGATIVE_BINOMIAL)
+}
+
+
+def family_named(name: str) -> Family:
+    """Look a family up by the name that users give."""
+    key = str(name).casefold().replace("-", "_").replace(" ", "_")
+    if key not in FAMILIES:
+        raise unknown("family", name, FAMILIES)
+    return FAMILIES[key]

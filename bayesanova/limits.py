@@ -1,0 +1,12 @@
+"""Sizes past which a job is refused at once. docs/limitations.md explains each."""
+
+FORMULA_LENGTH = 10_000
+BRACKET_DEPTH = 40
+TERMS = 512
+# Columns left for a dense factorisation once the largest batch is eliminated.
+DENSE_COLUMNS = 8_000
+# Coefficient draws are thinned to stay under this many bytes.
+COEFFICIENT_BYTES = 256 * 2**20
+# The draws of sigma and s are never thinned, so their size is capped instead.
+DRAW_BYTES = 2 * 2**30
+CHAINS = 256

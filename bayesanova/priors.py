@@ -1,0 +1,97 @@
+"""Priors that users can choose. Scales are in the units of the row that they apply to."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from numbers import Real
+from typing import Any
+
+from bayesanova.errors import AnovaError
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A prior that the collapsed sampler understands."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            signed = field.name == "mean"
+            if not (isinstance(value, Real) and math.isfinite(value) and (signed or value > 0)):  # type: ignore[operator]
+                kind = "a finite number" if signed else "a positive, finite number"
+                raise AnovaError(f"{type(self).__name__} needs {kind} for {field.name}: {value!r}.")
+
+    def __str__(self) -> str:
+        values = ", ".join(f"{getattr(self, field.name):.4g}" for field in fields(self))
+        return f"{type(self).__name__}({values})"
+
+
+@dataclass(frozen=True)
+class HalfStudentT(Prior):
+    """The positive half of a t distribution, for an SD. The default, with `nu=3`.
+
+    >>> print(HalfStudentT(3, 10))
+    HalfStudentT(3, 10)
+    """
+
+    nu: float
+    scale: float
+
+
+@dataclass(frozen=True)
+class HalfCauchy(Prior):
+    """A half-Cauchy prior for an SD; `scale` is its median.
+
+    >>> print(HalfCauchy(25))
+    HalfCauchy(25)
+    """
+
+    scale: float
+
+
+@dataclass(frozen=True)
+class HalfNormal(Prior):
+    """A half-normal prior for an SD, which rules out values far above `scale`.
+
+    >>> print(HalfNormal(5))
+    HalfNormal(5)
+    """
+
+    scale: float
+
+
+@dataclass(frozen=True)
+class Uniform(Prior):
+    """A flat prior for an SD, from zero to `upper`.
+
+    >>> print(Uniform(100))
+    Uniform(100)
+    """
+
+    upper: float
+
+
+@dataclass(frozen=True)
+class PooledHalfCauchy(Prior):
+    """Half-Cauchy priors whose one scale is learnt from the batches (Gelman 2006, section 6).
+
+    >>> print(PooledHalfCauchy())
+    PooledHalfCauchy()
+    """
+
+
+@dataclass(frozen=True)
+class Normal(Prior):
+    """A normal prior for a covariate's slope, or for the intercept at the covariates' means.
+
+    >>> print(Normal(0, 2.5))
+    Normal(0, 2.5)
+    """
+
+    mean: float
+    sd: float
+
+
+# Any stands for a PyMC distribution, made with `.dist()`; naming its type would import PyMC.
+type AnyPrior = Prior | Any
+type Priors = AnyPrior | Mapping[str, AnyPrior] | None
