@@ -1,0 +1,1 @@
+"""Frames and files in; the bundled data sets."""

@@ -1,0 +1,155 @@
+"""Tables in memory: pandas, Polars, Arrow and dicts of columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from bayesanova.data.cells import Reading, coded_column, marked_numbers, text_column
+from bayesanova.data.headers import locate
+from bayesanova.data.table import Column, Rows, Table, spell_number
+from bayesanova.errors import AnovaError
+
+
+def frame_headers(frame: pd.DataFrame) -> list[str]:
+    """The names of the columns, then of the index levels that no column shares."""
+    columns = [str(label) for label in frame.columns.tolist()]
+    levels = ["" if name is None else str(name) for name in frame.index.names]
+    return columns + ["" if name in columns else name for name in levels]
+
+
+def from_pandas(frame: pd.DataFrame, names: Sequence[str], missing: Sequence[str] | None) -> Table:
+    """Read the named columns or index levels."""
+    reading = Reading(Rows(frame.index.copy()), "frame", missing)
+    labels, width = frame.columns, frame.shape[1]
+    by_label = labels.is_unique and labels.nlevels == 1
+
+    def cells(i: int) -> Any:
+        if i >= width:
+            return frame.index.get_level_values(i - width)
+        return frame[labels[i]] if by_label else frame.iloc[:, i]
+
+    places = locate(names, frame_headers(frame))
+    columns = {name: _column(name, cells(i), reading) for name, i in places.items()}
+    return Table(columns, reading.rows)
+
+
+def as_pandas(data: Any, names: Sequence[str]) -> pd.DataFrame:
+    """A pandas frame that has the named columns of any table in memory."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, Mapping):
+        keys = list(data)
+        wanted = locate(names, [str(key) for key in keys]).values() if names else range(len(keys))
+        return _from_columns({keys[i]: data[keys[i]] for i in wanted})
+    table = as_arrow(data)
+    if names:
+        table = table.select(sorted(set(locate(names, table.column_names).values())))
+    # Arrow's own integers keep long identifiers exact where some are missing.
+    return table.to_pandas(
+        ignore_metadata=True,
+        types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_integer(kind) else None,
+    )
+
+
+def as_arrow(data: Any) -> pa.Table:
+    """An Arrow table from Arrow itself, or from Polars or another library that narwhals knows."""
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return pa.table(data)
+    import narwhals as nw
+
+    frame = nw.from_native(data, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        frame = frame.collect()
+    if not isinstance(frame, nw.DataFrame):
+        raise AnovaError(
+            f"The data cannot be of type {type(data).__name__}. Give a pandas, Polars or Arrow "
+            "table, a dict of columns, or the path of a CSV, TSV, xlsx or Parquet file."
+        )
+    # Unlike an Enum's, the order of these categories is an accident of how they were met.
+    return frame.with_columns(nw.selectors.categorical().cast(nw.String)).to_arrow()
+
+
+def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    series = {}
+    for name, cells in columns.items():
+        if not pd.api.types.is_list_like(cells, allow_sets=False) or getattr(cells, "ndim", 1) > 1:
+            raise AnovaError(f"Column '{name}' must be a list or array with one value a row.")
+        series[name] = cells.to_pandas() if hasattr(cells, "to_pandas") else pd.Series(cells)
+    if len({len(cells) for cells in series.values()}) > 1:
+        lengths = ", ".join(f"'{name}' has {len(cells)}" for name, cells in series.items())
+        raise AnovaError(f"The columns must be of one length, but {lengths} values.")
+    indexes = [cells.index for cells in columns.values() if isinstance(cells, pd.Series)]
+    if any(not index.equals(indexes[0]) for index in indexes):
+        raise AnovaError(
+            "The Series in the dict have different indexes, so their rows could be matched by "
+            "label or by position. Join them in a DataFrame first."
+        )
+    arrays = {name: cells.array for name, cells in series.items()}
+    return pd.DataFrame(arrays, index=indexes[0] if indexes else None, copy=False)
+
+
+def _column(name: str, cells: pd.Series | pd.Index, reading: Reading) -> Column:
+    dtype = cells.dtype
+    if isinstance(dtype, pd.StringDtype):
+        text = pa.array(cells.array, pa.large_string())
+        return text_column(
+            name, text.combine_chunks() if hasattr(text, "chunks") else text, reading
+        )
+    if isinstance(dtype, pd.CategoricalDtype):
+        spellings = _spell(name, dtype.categories)
+        return _relabelled(name, cells.array.codes, spellings, reading, ordered=True)
+    if isinstance(dtype, pd.ArrowDtype) and pa.types.is_dictionary(dtype.pyarrow_dtype):
+        return _column(name, pa.array(cells.array).to_pandas(), reading)
+    if dtype.kind in "iuf":
+        return _number_column(name, cells, reading)
+    ordered = dtype.kind in "bMm" or isinstance(dtype, pd.PeriodDtype | pd.IntervalDtype)
+    try:
+        codes, distinct = pd.factorize(cells, sort=ordered)
+    except (TypeError, pa.ArrowException):
+        raise AnovaError(f"Column '{name}' must hold one number or label in each cell.") from None
+    column = _relabelled(name, codes, _spell(name, distinct), reading, ordered=ordered)
+    if not ordered and not any(isinstance(value, str | bool | np.bool_) for value in distinct):
+        unread = np.isnan(column.values).any()
+        return column if unread else _number_column(name, pd.Series(column.numbers()), reading)
+    return column
+
+
+def _number_column(name: str, cells: pd.Series | pd.Index, reading: Reading) -> Column:
+    if isinstance(cells.dtype, np.dtype):
+        values = np.array(cells.values)
+        missing = np.isnan(values)
+    else:
+        values = cells.to_numpy(getattr(cells.dtype, "numpy_dtype", float), True, na_value=0)
+        missing = np.asarray(cells.isna()) | np.isnan(values)
+    if reading.missing:
+        missing |= np.isin(values, marked_numbers(reading.missing))
+    return Column(name, "numbers", reading.rows, missing, values)
+
+
+def _relabelled(
+    name: str, codes: Any, spellings: list[str], reading: Reading, *, ordered: bool
+) -> Column:
+    """Values that are spelt alike, such as 1 and "1", become one level."""
+    distinct = {spelling: code for code, spelling in enumerate(dict.fromkeys(spellings))}
+    if len(distinct) < len(spellings):
+        codes = np.array([*(distinct[spelling] for spelling in spellings), -1])[codes]
+    return coded_column(
+        name, codes, pa.array(list(distinct), pa.string()), reading, ordered=ordered
+    )
+
+
+def _spell(name: str, distinct: pd.Index) -> list[str]:
+    if distinct.dtype.kind == "M":
+        return list(pd.DatetimeIndex(distinct).astype(str))
+    if distinct.dtype.kind == "c":
+        raise AnovaError(f"Column '{name}' holds complex numbers. Take their real part or size.")
+    return [
+        spell_number(value) if isinstance(value, Real) else str(value)
+        for value in distinct.tolist()
+    ]

@@ -1,0 +1,140 @@
+"""The columns that a formula uses, in one form whatever they came from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from bayesanova.arrays import Bools, Floats, Ints
+from bayesanova.errors import AnovaError, listed
+from bayesanova.notes import Note
+
+type Kind = Literal["numbers", "labels", "mixed"]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """How the user would find a row: by its index in a frame, or by its `place` in a file."""
+
+    index: pd.Index
+    word: str = "row"
+    places: Ints | None = None
+
+    def name(self, i: int) -> str:
+        place = self.index[i : i + 1].tolist()[0] if self.places is None else self.places[i]
+        return f"{self.word} {place}"
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One column. Its `kind` is "mixed" when most cells are numbers and some are not.
+
+    A column that came as numbers has a value for each row, and no codes. Any other has distinct
+    `spellings`, a value for each of those (NaN unless it is a number), and for each row a code
+    into both, -1 where it is missing. `ordered` spellings are already in the order of the levels.
+    """
+
+    name: str
+    kind: Kind
+    rows: Rows
+    missing: Bools
+    values: np.ndarray[Any, Any]
+    codes: Ints | None = None
+    spellings: pa.Array | None = None
+    ordered: bool = False
+
+    def numbers(self) -> Floats:
+        """The cells as numbers, NaN where missing."""
+        if self.codes is None:
+            return np.where(self.missing, np.nan, self.values.astype(float, copy=False))
+        numbers: Floats = np.append(self.values, np.nan)[self.codes]
+        unread = np.isnan(numbers) & ~self.missing
+        if unread.any():
+            raise self._not_a_number(int(unread.argmax()))
+        return numbers
+
+    def levels(self) -> tuple[Ints, tuple[str, ...]]:
+        """A code for each row, -1 where missing, and the labels in order."""
+        return self._levels
+
+    def label_notes(self) -> tuple[Note, ...]:
+        """Warnings about labels that may be slips, for a column that is used as a factor."""
+        if self.codes is None:
+            return ()
+        labels = self.levels()[1]
+        notes = []
+        if len(set(map(str.casefold, labels))) < len(labels):
+            folded = pd.Index([label.casefold() for label in labels])
+            twins = sorted(np.array(labels)[folded.duplicated(keep=False)], key=str.casefold)
+            text = (
+                f"'{self.name}' has labels that differ only in case: {listed(twins)}. They are "
+                "kept as separate levels; if they mean the same, spell them alike."
+            )
+            notes.append(Note("label-case", text, serious=True))
+        if "NA" in labels and not self.ordered:
+            text = (
+                f"The text 'NA' is a level of '{self.name}'. If it marks a missing value, "
+                "say so with missing=['NA']."
+            )
+            notes.append(Note("label-na", text))
+        return tuple(notes)
+
+    @cached_property
+    def _levels(self) -> tuple[Ints, tuple[str, ...]]:
+        if self.codes is None:
+            codes = np.full(len(self.values), -1, dtype=np.intp)
+            codes[~self.missing], distinct = pd.factorize(self.values[~self.missing], sort=True)
+            return codes, tuple(map(spell_number, distinct))
+        assert self.spellings is not None
+        labels = self.spellings.to_pylist()
+        if self.ordered:
+            return self.codes.copy(), tuple(labels)
+        order = np.array(sorted(range(len(labels)), key=labels.__getitem__), dtype=np.intp)
+        if not np.isnan(self.values).any():
+            order = order[np.argsort(self.values[order], kind="stable")]
+        place = np.append(np.argsort(order), -1)
+        return place[self.codes], tuple(labels[i] for i in order.tolist())
+
+    def _not_a_number(self, row: int) -> AnovaError:
+        assert self.codes is not None and self.spellings is not None
+        cell = self.spellings[self.codes[row]].as_py()
+        if "," in cell and any(map(str.isdigit, cell)):
+            remedy = "Write the column's numbers with a decimal point and no thousands separator"
+        else:
+            remedy = f"Correct the cell, or list '{cell[:40]}' in the option 'missing'"
+        return AnovaError(
+            f"Column '{self.name}' has '{cell[:40]}' in {self.rows.name(row)}, which cannot be "
+            f"read as a number. {remedy}. If the column holds groups, write C({self.name})."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Copies of the columns that were asked for, under the names that were used to ask."""
+
+    columns: Mapping[str, Column]
+    rows: Rows
+    notes: tuple[Note, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def index(self) -> pd.Index:
+        return self.rows.index
+
+    def row_name(self, i: int) -> str:
+        """Where the user finds the row at position `i`, such as "row 7" or "line 9"."""
+        return self.rows.name(int(i))
+
+
+def spell_number(value: object) -> str:
+    """A number as a label: its shortest spelling, and a whole number without ".0"."""
+    text = str(value).removesuffix(".0")
+    return "0" if text == "-0" else text

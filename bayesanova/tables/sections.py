@@ -1,0 +1,81 @@
+"""What a result prints: sections, each with a title, sentences, a table and notes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from bayesanova.notes import Note
+from bayesanova.tables.grid import grid, printable
+from bayesanova.tables.markup import html_table, html_text
+from bayesanova.tables.text import paragraph, text_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """One part of a printed result. `breaks` are the rows of `table` that follow a gap."""
+
+    title: str | None = None
+    text: Sequence[str] = ()
+    table: pd.DataFrame | None = None
+    notes: Sequence[Note] = ()
+    breaks: Sequence[int] = ()
+
+    def as_text(self) -> str:
+        """The section for a terminal."""
+        heading = [printable(self.title)] if self.title else []
+        blocks = [
+            "\n".join([*heading, *map(paragraph, self.text)]),
+            "" if self.table is None else text_table(grid(self.table), self.breaks),
+            "\n".join(paragraph(note, f"{_rank(note)}: ") for note in self.notes),
+        ]
+        return "\n\n".join(filter(None, blocks))
+
+    def as_html(self) -> str:
+        """The section as a fragment of HTML."""
+        parts = [f"<h4>{html_text(self.title)}</h4>"] if self.title else []
+        if self.text:
+            parts.append(f"<p>{'<br>'.join(map(html_text, self.text))}</p>")
+        if self.table is not None:
+            parts.append(html_table(grid(self.table), self.breaks))
+        parts += [
+            f'<p class="{_rank(note).lower()}"><strong>{_rank(note)}:</strong> {html_text(note)}</p>'
+            for note in self.notes
+        ]
+        return "\n".join(parts)
+
+
+class Printable:
+    """Shows itself in a terminal and in Jupyter, given `sections`."""
+
+    def sections(self) -> list[Section]:
+        """The parts to print, in order."""
+        return []
+
+    def __str__(self) -> str:
+        return as_text(self.sections())
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return as_html(self.sections())
+
+
+def as_text(sections: Iterable[Section]) -> str:
+    """Sections for a terminal, with an empty line between them."""
+    return "\n\n".join(filter(None, (section.as_text() for section in sections)))
+
+
+def as_html(sections: Iterable[Section]) -> str:
+    """Sections as one element, marked so that Jupyter does not look for mathematics in it."""
+    body = "\n".join(section.as_html() for section in sections)
+    return f'<div class="bayesanova tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
+
+
+def _rank(note: str) -> str:
+    return "Warning" if isinstance(note, Note) and note.serious else "Note"
