@@ -1,0 +1,1 @@
+"""bayesanova beside its peers: `python -m benchmarks [NAME ...]`. See docs/benchmarks.md."""
