@@ -1,9 +1,32 @@
 """Tables in HTML, Markdown and LaTeX, with every label kept as text."""
 
 import html
-from collections.abc import Sequence
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from bayesanova.tables.grid import Grid, printable
+from bayesanova.tables.text import padded_columns
+
+# An underscore inside a word, as in "s_low", is not emphasis.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|$~&]|(?<![^\W_])_|_(?![^\W_])")
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"[": "{[}", "]": "{]}", "*": "{*}", "`": r"\textasciigrave{}", '"': r"\texttt{\char34}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {"²": "$^2$", "×": r"$\times$", "−": "$-$", "≤": r"$\le$", "≥": r"$\ge$"}
+    | {
+        letter: "$\\{}$".format(
+            (str.title if letter.isupper() else str.lower)(
+                unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
+            )
+        )
+        for letter in _GREEK
+    }
+)
 
 
 def html_text(text: object) -> str:
@@ -30,3 +53,45 @@ def html_table(grid: Grid, breaks: Sequence[int] = ()) -> str:
         rule = ' class="break" style="border-top:1px solid #999"' if i in gaps else ""
         lines.append(f"<tr{rule}>{cells}</tr>")
     return "\n".join([*lines, "</tbody>", "</table>"])
+
+
+def markdown_table(grid: Grid) -> str:
+    """A pipe table that also lines up as plain text."""
+
+    def escape(text: str) -> str:
+        return _MARKDOWN.sub(r"\\\g<0>", text)
+
+    padded = padded_columns(_escaped(grid, escape, escape), least=3)
+    for column, numeric in zip(padded, grid.numeric, strict=False):
+        dashes = "-" * (len(column[0]) - 1)
+        column.insert(1, f"{dashes}:" if numeric else f":{dashes}")
+    return "\n".join(f"| {' | '.join(row)} |" for row in zip(*padded, strict=True))
+
+
+def latex_table(grid: Grid) -> str:
+    """A tabular environment, ruled for the booktabs package."""
+    padded = padded_columns(_escaped(grid, _latex_text, _latex_number))
+    header, *rows = (" & ".join(row) + r" \\" for row in zip(*padded, strict=True))
+    sides = "".join("r" if numeric else "l" for numeric in grid.numeric)
+    opening = [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", header, r"\midrule"]
+    return "\n".join([*opening, *rows, r"\bottomrule", r"\end{tabular}"])
+
+
+def _latex_text(text: str) -> str:
+    # Two hyphens would be set as one dash.
+    return re.sub("-(?=-)", "-{}", text.translate(_LATEX))
+
+
+def _latex_number(text: str) -> str:
+    digits, _, exponent = text.replace("inf", r"\infty").partition("e")
+    if exponent:
+        return rf"${digits} \times 10^{{{int(exponent)}}}$"
+    return digits if not digits or digits[0].isdigit() else f"${digits}$"
+
+
+def _escaped(grid: Grid, text: Callable[[str], str], number: Callable[[str], str]) -> Grid:
+    columns = [
+        list(map(number if numeric else text, column))
+        for column, numeric in zip(grid.columns, grid.numeric, strict=True)
+    ]
+    return replace(grid, headers=list(map(text, grid.headers)), columns=columns)
