@@ -2,6 +2,7 @@ from .data import datasets as datasets
 from .design.design import Design as Design
 from .errors import AnovaError as AnovaError
 from .errors import AnovaWarning as AnovaWarning
+from .plots.shares import plot_shares as plot_shares
 from .priors import HalfCauchy as HalfCauchy
 from .priors import HalfNormal as HalfNormal
 from .priors import HalfStudentT as HalfStudentT

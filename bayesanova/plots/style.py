@@ -1,0 +1,120 @@
+"""The one look of every picture, set on each artist so that no global setting changes."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness. Series also
+# differ in their markers, for print in grey.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X")
+BLUE, RED, GREEN = COLOURS[:3]
+INK, MUTED, GREY, FAINT = "#333333", "#666666", "#A6A6A6", "#E6E6E6"
+NORMAL, SMALL = 9.5, 8.0
+LABEL_INCHES, LABEL_LINES = 3.8, 3
+
+
+def text(size: float = NORMAL, **more: Any) -> dict[str, Any]:
+    """Properties under which a label appears as typed, never read as mathematics or TeX."""
+    return {"fontsize": size, "parse_math": False, "usetex": False, **more}
+
+
+def series(number: int) -> tuple[str, str, str]:
+    """The colour, marker and line style of one series among several."""
+    turn, k = divmod(number, len(COLOURS))
+    return COLOURS[k], MARKERS[k], ("-", "--", ":", "-.")[turn % 4]
+
+
+def dress(ax: Axes) -> None:
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set(color=GREY, linewidth=0.8)
+    ax.tick_params(color=GREY, labelsize=NORMAL - 0.5, length=3)
+    ax.grid(False)
+    ax.set_axisbelow(True)
+
+
+def name_axes(ax: Axes, x: str = "", y: str = "", title: str = "") -> None:
+    """Label the axes and the panel, wrapping each to the room that it has."""
+    width, height = ax.bbox.size / ax.figure.dpi
+    if x:
+        ax.set_xlabel(label(x, 0.8 * width), **text())
+    if y:
+        ax.set_ylabel(label(y, height), **text())
+    if title:
+        ax.set_title(label(title, width), loc="left", **text(fontweight="bold"))
+
+
+def key(colour: str, marker: str = "o", *, hollow: bool = False, line: str = "") -> Line2D:
+    """A symbol for a legend."""
+    face = "white" if hollow else colour
+    return Line2D([], [], color=colour, marker=marker, markerfacecolor=face, ms=5, linestyle=line)
+
+
+def legend(ax: Axes, keys: Mapping[str, Artist], title: str | None = None) -> None:
+    """A legend clear of the data: a line above the axes or, with a title, a column beside them."""
+    place: dict[str, Any]
+    if title is None:
+        per_line = 0.8 * ax.bbox.width / ax.figure.dpi // (inches(list(keys), SMALL) + 0.4)
+        columns = max(1, min(len(keys), int(per_line)))
+        place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": columns}
+    else:
+        place = {"loc": "upper left", "bbox_to_anchor": (1.02, 1), "alignment": "left"}
+    # The words go in afterwards, because a legend reads them as mathematics when it is made.
+    box = ax.legend(
+        list(keys.values()),
+        [" "] * len(keys),
+        frameon=False,
+        fontsize=SMALL,
+        borderaxespad=0.1,
+        handlelength=1.5,
+        handletextpad=0.5,
+        columnspacing=1.4,
+        **place,
+    )
+    for entry, words in zip(box.get_texts(), keys, strict=True):
+        entry.set(text=label(words, 2.0, SMALL) if title else words, **text(SMALL))
+    if title:
+        box.set_title(label(title, 2.0, SMALL))
+        box.get_title().set(**text(SMALL, fontweight="bold"))
+
+
+def inches(labels: Sequence[str], size: float = NORMAL) -> float:
+    """About the width of the longest line among `labels`."""
+    lines = [line for words in labels for line in words.split("\n")]
+    return max(map(_ems, lines), default=0.0) * size / 72
+
+
+def _ems(line: str) -> float:
+    return sum(0.33 if c in " .,:;'|()fijlrt" else 0.66 if c.islower() else 0.72 for c in line)
+
+
+def wrapped(words: str, width: float, size: float = NORMAL) -> list[str]:
+    """Lines of at most `width` inches, broken after a space or a separator where there is one."""
+    room = max(width * 72 / size, 4.0)
+    longest = math.floor(room / 0.72)
+    lines = [""]
+    for word in re.findall(r"[^\s:|]*[\s:|]?", words.replace("\n", " ")):
+        step = longest if _ems(word) > room else len(word) + 1
+        for start in range(0, len(word), step):
+            piece = word[start : start + step]
+            if lines[-1] and _ems(lines[-1] + piece.rstrip()) > room:
+                lines.append("")
+            lines[-1] += piece
+    return [line.rstrip() for line in lines]
+
+
+def label(
+    words: str, width: float = LABEL_INCHES, size: float = NORMAL, lines: int = LABEL_LINES
+) -> str:
+    """A label on at most `lines` lines. Past that its middle goes, since the ends tell most."""
+    fitted = wrapped(words, width, size)
+    kept = min(len(words), 200) // 2
+    while len(fitted) > lines:
+        kept = kept * 9 // 10
+        fitted = wrapped(f"{words[:kept]}…{words[len(words) - kept :]}", width, size)
+    return "\n".join(fitted)
