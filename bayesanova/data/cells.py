@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -49,6 +50,8 @@ def coded_column(
     """The column whose row i is `spellings[codes[i]]`. `ordered` spellings are always labels."""
     codes = codes.astype(np.intp)
     trimmed = pc.utf8_trim_whitespace(spellings)
+    if pc.string_is_ascii(trimmed).false_count:
+        trimmed = pa.array(map(_composed, trimmed.to_pylist()), trimmed.type)
     if not trimmed.equals(spellings):
         merged = trimmed.dictionary_encode()
         codes, spellings = np.append(_codes(merged), -1)[codes], merged.dictionary
@@ -59,7 +62,7 @@ def coded_column(
     absent = np.zeros(len(values), dtype=bool)
     absent[words] = _absent(texts, len(words) < len(values) and not ordered, reading)
     if reading.missing:
-        absent |= _flags(pc.is_in(spellings, pa.array(reading.missing, spellings.type)))
+        absent |= flags(pc.is_in(spellings, pa.array(reading.missing, spellings.type)))
         absent |= np.isin(values, marked_numbers(reading.missing))
     if absent.any():
         codes = np.append(np.where(absent, -1, np.cumsum(~absent) - 1), -1)[codes]
@@ -80,6 +83,11 @@ def marked_numbers(missing: Sequence[str]) -> Floats:
     return _values(pa.array(missing, pa.string()))
 
 
+def _composed(text: str) -> str:
+    """One spelling for what looks the same: accents joined to letters, and no invisible marks."""
+    return unicodedata.normalize("NFC", text.strip(" \u200b\ufeff"))
+
+
 def _absent(words: list[str], among_numbers: bool, reading: Reading) -> list[bool]:
     marks: Sequence[str] = ()
     if reading.missing is None:
@@ -93,7 +101,7 @@ def _absent(words: list[str], among_numbers: bool, reading: Reading) -> list[boo
 def _values(spellings: pa.Array) -> Floats:
     """The number that each text spells, or NaN."""
     plain = pc.replace_substring(spellings, "−", "-")
-    numeric = _flags(pc.match_substring_regex(plain, _NUMBER))
+    numeric = flags(pc.match_substring_regex(plain, _NUMBER))
     values = np.full(len(plain), np.nan)
     if numeric.any():
         values[numeric] = plain.filter(numeric).cast(pa.float64()).to_numpy()
@@ -107,8 +115,8 @@ def _kind(codes: Ints, spellings: pa.Array, values: Floats, words: list[str]) ->
     if not plain.any() and not any("," in word for word in words):
         return "labels"
     counts = np.bincount(codes + 1, minlength=len(values) + 1)[1:]
-    with_comma = _flags(pc.match_substring_regex(spellings, _WITH_COMMA))
-    censored = _flags(pc.match_substring_regex(spellings, _CENSORED))
+    with_comma = flags(pc.match_substring_regex(spellings, _WITH_COMMA))
+    censored = flags(pc.match_substring_regex(spellings, _CENSORED))
     if counts[plain | with_comma | censored].sum() * 2 <= counts.sum():
         return "labels"
     # A few doses and a "control" are a factor, whereas one stray word is a slip.
@@ -126,6 +134,7 @@ def _codes(encoded: pa.DictionaryArray) -> Ints:
     return codes.astype(np.intp)
 
 
-def _flags(mask: pa.BooleanArray) -> Bools:
-    flags: Bools = mask.to_numpy(zero_copy_only=False)
-    return flags
+def flags(mask: pa.BooleanArray) -> Bools:
+    """An Arrow mask as a NumPy one."""
+    array: Bools = mask.to_numpy(zero_copy_only=False)
+    return array

@@ -16,7 +16,14 @@ from bayesanova.data.table import Column, Rows, Table, spell_number
 from bayesanova.errors import AnovaError
 
 
-def frame_headers(frame: pd.DataFrame) -> list[str]:
+def headers_in_memory(data: Any) -> list[str]:
+    """The names of the columns of any table in memory."""
+    if isinstance(data, pd.DataFrame | Mapping):
+        return [str(label) for label in data]
+    return [name for name in _as_arrow(data).column_names if not name.startswith("__index_level_")]
+
+
+def _headers(frame: pd.DataFrame) -> list[str]:
     """The names of the columns, then of the index levels that no column shares."""
     columns = [str(label) for label in frame.columns.tolist()]
     levels = ["" if name is None else str(name) for name in frame.index.names]
@@ -34,7 +41,7 @@ def from_pandas(frame: pd.DataFrame, names: Sequence[str], missing: Sequence[str
             return frame.index.get_level_values(i - width)
         return frame[labels[i]] if by_label else frame.iloc[:, i]
 
-    places = locate(names, frame_headers(frame))
+    places = locate(names, _headers(frame))
     columns = {name: _column(name, cells(i), reading) for name, i in places.items()}
     return Table(columns, reading.rows)
 
@@ -47,7 +54,7 @@ def as_pandas(data: Any, names: Sequence[str]) -> pd.DataFrame:
         keys = list(data)
         wanted = locate(names, [str(key) for key in keys]).values() if names else range(len(keys))
         return _from_columns({keys[i]: data[keys[i]] for i in wanted})
-    table = as_arrow(data)
+    table = _as_arrow(data)
     if names:
         table = table.select(sorted(set(locate(names, table.column_names).values())))
     # Arrow's own integers keep long identifiers exact where some are missing.
@@ -57,7 +64,7 @@ def as_pandas(data: Any, names: Sequence[str]) -> pd.DataFrame:
     )
 
 
-def as_arrow(data: Any) -> pa.Table:
+def _as_arrow(data: Any) -> pa.Table:
     """An Arrow table from Arrow itself, or from Polars or another library that narwhals knows."""
     if isinstance(data, pa.Table | pa.RecordBatch):
         return pa.table(data)

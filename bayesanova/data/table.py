@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -16,6 +17,8 @@ from bayesanova.errors import AnovaError, listed
 from bayesanova.notes import Note
 
 type Kind = Literal["numbers", "labels", "mixed"]
+
+_APART = "They are kept as separate levels; if they mean the same, spell them alike."
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,18 +68,20 @@ class Column:
 
     def label_notes(self) -> tuple[Note, ...]:
         """Warnings about labels that may be slips, for a column that is used as a factor."""
-        if self.codes is None:
+        if self.spellings is None:
             return ()
         labels = self.levels()[1]
         notes = []
-        if len(set(map(str.casefold, labels))) < len(labels):
-            folded = pd.Index([label.casefold() for label in labels])
-            twins = sorted(np.array(labels)[folded.duplicated(keep=False)], key=str.casefold)
-            text = (
-                f"'{self.name}' has labels that differ only in case: {listed(twins)}. They are "
-                "kept as separate levels; if they mean the same, spell them alike."
-            )
-            notes.append(Note("label-case", text, serious=True))
+        if twins := _twins(labels, [_plain(label) for label in labels]):
+            cases = _twins(twins, [label.casefold() for label in twins])
+            how = "case" if len(cases) == len(twins) else "case, spacing or a full stop"
+            text = f"'{self.name}' has labels that differ only in {how}: {listed(twins)}. {_APART}"
+            notes.append(Note("label-twins", text, serious=True))
+        if self.kind == "numbers" and (
+            twins := _twins(self.spellings.to_pylist(), self.values.tolist())
+        ):
+            text = f"'{self.name}' has labels that are equal as numbers: {listed(twins)}. {_APART}"
+            notes.append(Note("label-twins", text, serious=True))
         if "NA" in labels and not self.ordered:
             text = (
                 f"The text 'NA' is a level of '{self.name}'. If it marks a missing value, "
@@ -138,3 +143,17 @@ def spell_number(value: object) -> str:
     """A number as a label: its shortest spelling, and a whole number without ".0"."""
     text = str(value).removesuffix(".0")
     return "0" if text == "-0" else text
+
+
+def _plain(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+
+
+def _twins(labels: Sequence[str], keys: Sequence[Hashable]) -> list[str]:
+    """The labels that share a key, each beside its twins."""
+    if len(set(keys)) == len(keys):
+        return []
+    groups: dict[Hashable, list[str]] = {}
+    for label, key in zip(labels, keys, strict=True):
+        groups.setdefault(key, []).append(label)
+    return [label for group in groups.values() if len(group) > 1 for label in group]
