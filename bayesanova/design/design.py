@@ -11,10 +11,13 @@ import numpy as np
 
 from bayesanova.arrays import Bools, Floats
 from bayesanova.design.expressions import Expression
+from bayesanova.design.layout import Layout
+from bayesanova.design.printing import skeleton_sections
 from bayesanova.design.terms import RESIDUAL, Covariate, Factor, Response, Term
 from bayesanova.errors import AnovaError, unknown
 from bayesanova.families import Family
 from bayesanova.notes import Note
+from bayesanova.tables.sections import Printable, Section
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,7 +37,7 @@ class Options:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Design:
+class Design(Printable):
     """A formula as read against a table. Arrays cover the complete rows only.
 
     >>> import bayesanova as ba
@@ -46,6 +49,7 @@ class Design:
     source, kept:    the columns as read, with every input row, and which rows are used.
     offset_sum:      what `offset` was computed from.
     residual_df:     rows less the rank of the whole model.
+    layout:          its strata, if the design is orthogonal or lacks only a few rows to be so.
     readings:        for each numeric column, how it was read, in words.
     inferred_random: bare terms that count as random because they are nested.
     """
@@ -64,6 +68,8 @@ class Design:
     source: Table
     kept: Bools
     residual_df: int
+    residual_stratum: int
+    layout: Layout | None
     readings: Mapping[str, str]
     inferred_random: tuple[str, ...]
     notes: tuple[Note, ...]
@@ -141,6 +147,16 @@ class Design:
     def index(self) -> pd.Index:
         """The index of the input table, incomplete rows included."""
         return self.source.index
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The skeleton: `levels, df, role, within, error_term, ems` for each row."""
+        from bayesanova.design.skeleton import skeleton_table
+
+        return skeleton_table(self)
+
+    def sections(self) -> list[Section]:
+        return skeleton_sections(self)
 
 
 def _parts(name: str) -> list[list[str]]:

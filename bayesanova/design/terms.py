@@ -20,13 +20,16 @@ class Factor:
     """A grouping column: row i has the level `labels[codes[i]]`. Every level is observed."""
 
     name: str
-    column: str
     codes: Ints
     labels: tuple[str, ...]
 
     @property
     def levels(self) -> int:
         return len(self.labels)
+
+    @property
+    def block(self) -> Block:
+        return Block(self.codes, self.levels)
 
     def code_of(self, level: object) -> int:
         """The code of a level that a user names, by its label or by its number."""

@@ -112,3 +112,12 @@ def sparse(blocks: Sequence[Block]) -> Any:
     values = np.column_stack([block.multipliers for block in blocks])
     pointers = np.arange(rows + 1) * len(blocks)
     return csr_array((values.ravel(), columns.ravel(), pointers), shape=(rows, starts[-1]))
+
+
+def maximal(blocks: Sequence[Block]) -> list[Block]:
+    """The blocks that lie in no other's span, largest first. Together they span the same space."""
+    kept: list[Block] = []
+    for block in sorted(blocks, key=lambda block: (-block.levels, block.values is not None)):
+        if all(restrict(block, larger) is None for larger in kept):
+            kept.append(block)
+    return kept

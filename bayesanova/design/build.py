@@ -1,0 +1,149 @@
+"""From a formula and a table to a `Design`, one named step after another."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesanova.arrays import Floats
+from bayesanova.data.read import read_table
+from bayesanova.design import pruning
+from bayesanova.design.checks import CHECKS
+from bayesanova.design.design import Design, Options
+from bayesanova.design.expressions import Expression
+from bayesanova.design.formula import Formula, read_formula
+from bayesanova.design.layout import Layout, find_layout
+from bayesanova.design.naming import make_terms
+from bayesanova.design.ordering import arrange
+from bayesanova.design.response import read_response
+from bayesanova.design.roles import assign_roles
+from bayesanova.design.rows import usable_rows
+from bayesanova.design.terms import Factor, Term
+from bayesanova.design.variables import Variables
+from bayesanova.errors import AnovaError, LimitError
+from bayesanova.families import Family, family_named
+from bayesanova.linalg.blocks import constant
+from bayesanova.linalg.rank import rank
+from bayesanova.notes import Note
+
+_DEFAULTS = Options()
+# The missing-plot identity needs a dense matrix with a row for each empty cell.
+_MOST_EMPTY_CELLS = 3_000
+
+
+def build_design(
+    formula: str,
+    data: Any,
+    options: Options = _DEFAULTS,
+    *,
+    sheet: str | int | None = None,
+    missing: Sequence[str] | None = None,
+) -> Design:
+    """Read `formula` against `data`. Notes are collected in the design, not raised."""
+    written, family = read_formula(formula), family_named(options.family)
+    table = read_table(data, columns_needed(written, options), sheet=sheet, missing=missing)
+    kept, notes = usable_rows(table, written, options.weights)
+    notes = [*table.notes, *notes]
+    rows = int(kept.sum())
+    if not written.has_intercept:
+        text = "The grand mean is kept, although the formula removes it: effects vary around it."
+        notes.append(Note("no-intercept", text))
+
+    variables = Variables(written, table, kept)
+    weights = _weights(options.weights, family, variables)
+    response = written.response and read_response(
+        written.response, family, variables, weights, options.event
+    )
+    weights = weights if family.is_continuous else None
+    offset_sum, offset = variables.evaluate(written.offset) if written.offset else (None, None)
+
+    def noted(result: pruning.Pruned) -> list[Term]:
+        notes.extend(result[1])
+        return result[0]
+
+    terms = noted(make_terms(written, variables))
+    is_binary = bool(response and response.trials is not None and (response.trials == 1).all())
+    if is_binary or (family.is_continuous and (weights is None or np.ptp(weights) == 0)):
+        terms = noted(pruning.merge_with_residual(terms, rows, is_binary))
+    terms = noted(pruning.drop_collinear_covariates(terms))
+    terms, inferred = assign_roles(terms, written, options.random)
+    terms = noted(pruning.merge_repeats(terms, written))
+    terms = noted(pruning.count_df(terms))
+    layout = find_layout(terms, rows)
+    arranged, residual_stratum = arrange(terms, layout)
+
+    design = Design(
+        formula=formula,
+        options=replace(options, family=family.name),
+        family=family,
+        response=response,
+        terms=arranged,
+        factors={factor.name: factor for term in terms for factor in term.factors},
+        covariates={covariate.name: covariate for term in terms for covariate in term.covariates},
+        weights=weights,
+        offset=offset,
+        offset_sum=offset_sum,
+        sigma_by=_sigma_by(options.sigma_by, family, variables),
+        source=table,
+        kept=kept,
+        residual_df=rows - _model_rank(terms, layout, rows, notes),
+        residual_stratum=residual_stratum,
+        layout=layout,
+        readings=variables.readings,
+        inferred_random=tuple(term.name for term in terms if term.position in inferred),
+        notes=(),
+    )
+    notes += [note for name in variables.factors for note in table.columns[name].label_notes()]
+    notes += [note for check in CHECKS for note in check(design)]
+    return replace(design, notes=tuple(dict.fromkeys(notes)))
+
+
+def columns_needed(formula: Formula, options: Options) -> list[str]:
+    """Every column that a design reads."""
+    for option, column in (("weights", options.weights), ("sigma_by", options.sigma_by)):
+        if column is not None and not isinstance(column, str):
+            raise AnovaError(
+                f"{option}= takes the name of a column, not a {type(column).__name__}."
+            )
+    variables = {variable.expression for term in formula.terms for variable in term.variables}
+    if formula.response in variables:
+        raise AnovaError(f"'{formula.response}' is on both sides of the formula.")
+    extra = [column for column in (options.weights, options.sigma_by) if column is not None]
+    return list(dict.fromkeys([*formula.columns, *extra]))
+
+
+def _weights(column: str | None, family: Family, variables: Variables) -> Floats | None:
+    if column is None:
+        return None
+    if family.support == "count":
+        raise AnovaError(
+            f"Counts take no weights. If '{column}' is an exposure, add offset(log({column})) to "
+            "the formula instead."
+        )
+    expression, weights = variables.evaluate(Expression("column", column))
+    variables.require(weights > 0, expression, "holds weights, which cannot be negative")
+    return weights
+
+
+def _sigma_by(column: str | None, family: Family, variables: Variables) -> Factor | None:
+    if column is None:
+        return None
+    if not family.has_residual:
+        raise AnovaError(f"sigma_by splits the residual SD, and the {family.name} family has none.")
+    factor = variables.factor(column)
+    return factor if factor.levels > 1 else None
+
+
+def _model_rank(terms: list[Term], layout: Layout | None, rows: int, notes: list[Note]) -> int:
+    if layout is not None and len(layout.missing) <= _MOST_EMPTY_CELLS:
+        return layout.rank()
+    try:
+        return rank([constant(rows), *(term.block for term in terms)])
+    except LimitError:
+        text = (
+            "The design is too large to test for confounding, so the residual df are the rows less "
+            "each term's df. No SD depends on this count."
+        )
+        notes.append(Note("df-by-counting", text))
+        return min(rows, 1 + sum(term.df for term in terms))

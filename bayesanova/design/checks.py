@@ -1,0 +1,109 @@
+"""Things about a finished design that its user should hear. Each check yields notes."""
+
+import math
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+
+from bayesanova.design.constraints import spanned_terms
+from bayesanova.design.design import Design
+from bayesanova.design.pruning import empty_cells
+from bayesanova.design.terms import Term
+from bayesanova.errors import listed
+from bayesanova.linalg.blocks import constant, cross, parents
+from bayesanova.linalg.rank import rank
+from bayesanova.notes import Note
+
+# Looking for the confounded pair is only worth so much time.
+_MOST_PAIRS = 500
+_MOST_PAIR_LEVELS = 2_000
+
+
+def confounding(design: Design) -> Iterator[Note]:
+    """Terms that share df, so that their own df add up to more than the model has."""
+    shared = 1 + sum(term.df for term in design.terms) - (design.n - design.residual_df)
+    if shared <= 0:
+        return
+    spanned = {term: spanned_terms(term, design.terms) for term in design.terms}
+    pairs = [
+        (a, b)
+        for a, b in combinations(design.terms, 2)
+        if a.name not in spanned[b] and b.name not in spanned[a]
+        if min(a.levels, b.levels) <= _MOST_PAIR_LEVELS
+    ]
+
+    def overlaps(a: Term, b: Term) -> bool:
+        below = [t.block for t in design.terms if t.name in spanned[a] or t.name in spanned[b]]
+        below.append(constant(design.n))
+        gains = [
+            rank([*below, *blocks]) for blocks in ([], [a.block], [b.block], [a.block, b.block])
+        ]
+        return gains[1] + gains[2] > gains[0] + gains[3]
+
+    affordable = len(pairs) <= _MOST_PAIRS and len(pairs) * design.n < 2e6
+    found = [term for pair in pairs if affordable and overlaps(*pair) for term in pair]
+    finest = [t for t in design.terms if not any(t.name in names for names in spanned.values())]
+    names = dict.fromkeys(term.name for term in found or finest)
+    yield Note(
+        "confounded",
+        f"{listed(names)} are confounded: they share {shared:,} df. The classical table gives "
+        "those df to one row at most, and in the Bayesian table only the prior divides them.",
+        serious=True,
+    )
+
+
+def no_residual_df(design: Design) -> Iterator[Note]:
+    if design.residual_df == 0 and design.family.is_continuous:
+        yield Note(
+            "no-residual-df",
+            f"The terms use up all {design.n:,} rows, so no df are left for the residual and its "
+            "SD rests largely on the prior. Leave a term out, or add rows.",
+            serious=True,
+        )
+
+
+def unfilled_cells(design: Design) -> Iterator[Note]:
+    """Fixed interactions of crossed factors that lack some of their combinations."""
+    reported: set[str] = set()
+    for term in sorted(design.batches, key=lambda term: len(term.factors)):
+        absent = math.prod(factor.levels for factor in term.factors) - term.levels
+        if term.random or term.covariates or not absent or reported.intersection(term.within):
+            continue
+        if any(cross([a.block, b.block]).levels == max(a.levels, b.levels)
+               for a, b in combinations(term.factors, 2)):  # fmt: skip
+            continue
+        reported.add(term.name)
+        cells = ", ".join(empty_cells(term, 4)) + (
+            f" and {absent - 4:,} more" if absent > 4 else ""
+        )
+        yield Note("empty-cells", f"'{term.name}' has no rows for {cells}.")
+
+
+def missing_interaction_error(design: Design) -> Iterator[Note]:
+    """A factor varied within subjects, with replicates, but no subject-by-factor batch."""
+    effects = [term for term in design.batches if not term.covariates]
+    fixed = [term for term in effects if not term.random]
+    random = [term for term in effects if term.random]
+    if not fixed or not random or not design.family.is_continuous:
+        return
+    # Rows that differ in any term of the model are not replicates of one another.
+    cells = cross([factor.block for factor in design.factors.values()])
+    if design.n < 1.5 * cells.levels:
+        return
+    for term in (term for term in fixed if len(term.factors) == 1):
+        for batch in random:
+            pairs = cross([batch.block, term.block])
+            is_crossed = np.mean(np.bincount(batch.codes[pairs.representatives()]) > 1) >= 0.5
+            if is_crossed and all(parents(other.block, pairs) is None for other in effects):
+                yield Note(
+                    "replicates-as-error",
+                    f"'{term.name}' is tested against replicates within each '{batch.name}', which "
+                    f"assumes that its effect is the same in every '{batch.name}'. To let it vary, "
+                    f"add (1|{batch.name}:{term.name}).",
+                    serious=True,
+                )
+                break
+
+
+CHECKS = (confounding, no_residual_df, unfilled_cells, missing_interaction_error)

@@ -1,0 +1,78 @@
+"""The design as it was read, in words."""
+
+from __future__ import annotations
+
+from itertools import combinations, pairwise
+from typing import TYPE_CHECKING
+
+from bayesanova.tables.sections import Section
+
+if TYPE_CHECKING:
+    from bayesanova.design.design import Design
+
+
+def design_sections(design: Design) -> list[Section]:
+    """The lines that head every printed result."""
+    return [Section(text=[line for line in (_data(design), *_structure(design)) if line])]
+
+
+def skeleton_sections(design: Design) -> list[Section]:
+    """What a `Design` prints."""
+    notes = [*design.notes, *design.table.attrs.get("notes", ())]
+    main = Section(table=design.table, notes=notes, breaks=stratum_breaks(design))
+    return [Section(f"Design: {design.formula}"), *design_sections(design), main]
+
+
+def stratum_breaks(design: Design) -> list[int]:
+    """The rows of the table at which a new stratum starts."""
+    strata = [term.stratum for term in design.terms]
+    strata += [design.residual_stratum] * design.family.has_residual
+    return [row + 1 for row, (a, b) in enumerate(pairwise(strata)) if a != b]
+
+
+def _data(design: Design) -> str:
+    parts = [f"{design.n:,} rows"]
+    if design.layout is not None and not len(design.layout.missing) and design.terms:
+        parts.append("balanced")
+    if not design.family.is_gaussian:
+        parts.append(f"{design.family.name} family with the {design.family.link.name} link")
+    if design.response is not None and design.response.event is not None:
+        parts.append(f"the event is '{design.response.event}'")
+    if design.options.weights is not None:
+        parts.append(f"weighted by {design.options.weights}")
+    if design.offset_sum is not None:
+        parts.append(f"offset {design.offset_sum}")
+    if design.sigma_by is not None:
+        parts.append(f"a residual SD for each {design.sigma_by.name}")
+    return ", ".join(parts) + "."
+
+
+def _structure(design: Design) -> list[str]:
+    def line(label: str, items: list[str], most: int = 12) -> str:
+        shown = items[:most] + [f"and {len(items) - most} more"] * (len(items) > most)
+        return f"{label}: {', '.join(shown)}." if items else ""
+
+    single = [term for term in design.batches if len(term.factors) == 1 and not term.covariates]
+    nested = []
+    for term in design.batches:
+        hidden = {name for outer in term.within for name in design.term(outer).within}
+        own = set(term.factors)
+        nested += [
+            f"{term.name} in {outer}"
+            for outer in term.within
+            if outer not in hidden and not set(design.term(outer).factors) <= own
+        ]
+    crossed = [
+        f"{a.name} × {b.name}"
+        for a, b in combinations(single, 2)
+        if (a.random or b.random) and a.name not in b.within and b.name not in a.within
+    ]
+    roles = [
+        line(role, [term.name for term in design.terms if term.random == is_random])
+        for role, is_random in (("Fixed", False), ("Random", True))
+    ]
+    return [
+        " ".join(filter(None, roles)),
+        " ".join(filter(None, [line("Nested", nested), line("Crossed", crossed)])),
+        line("Numeric columns", [f"{name} is {how}" for name, how in design.readings.items()], 99),
+    ]

@@ -1,0 +1,95 @@
+"""Reading the response, and checking that it suits its family."""
+
+import numpy as np
+
+from bayesanova.arrays import Bools, Floats
+from bayesanova.design.expressions import Expression
+from bayesanova.design.terms import Response
+from bayesanova.design.variables import Variables
+from bayesanova.errors import AnovaError, listed
+from bayesanova.families import Family
+
+_EVENTS = ("yes", "true", "1")
+_NON_EVENTS = ("no", "false", "0")
+
+
+def read_response(
+    written: Expression,
+    family: Family,
+    variables: Variables,
+    weights: Floats | None,
+    event: str | None,
+) -> Response:
+    """The response on the kept rows. Binomial `weights` are the trials behind each proportion."""
+    if family.support == "successes":
+        return _binomial(written, variables, weights, event)
+    if written.kind == "call" and written.head == "cbind":
+        raise AnovaError(
+            'cbind(successes, failures) is a binomial response: add family="binomial".'
+        )
+    if event is not None:
+        raise AnovaError('event= names the success of a binomial response: add family="binomial".')
+    expression, values = variables.evaluate(written)
+    if family.support == "positive":
+        variables.require(values > 0, written, f"must be above zero for the {family.name} family")
+    if family.support == "count":
+        rule = f"must be a count (0, 1, 2 ...) for the {family.name} family"
+        variables.require(_is_count(values), written, rule)
+        values = np.rint(values)
+    return Response(str(written), values, expression)
+
+
+def _binomial(
+    written: Expression, variables: Variables, weights: Floats | None, event: str | None
+) -> Response:
+    if written.kind == "call" and written.head == "cbind":
+        if weights is not None or event is not None:
+            raise AnovaError("cbind() gives the successes and trials, so drop weights= and event=.")
+        counts = [variables.evaluate(part)[1] for part in written.arguments]
+        for part, values in zip(written.arguments, counts, strict=True):
+            variables.require(_is_count(values), part, "must be a count (0, 1, 2 ...) in cbind()")
+        successes, failures = np.rint(counts)
+        return Response(str(written), successes, written, successes + failures)
+
+    is_labelled = written.kind == "column" and (
+        event is not None or variables.table.columns[written.head].kind == "labels"
+    )
+    if is_labelled:
+        share, event = _from_labels(written.head, variables, event)
+    else:
+        share = variables.evaluate(written)[1]
+    trials = np.ones(len(share)) if weights is None else weights
+    rule = "must be 0 or 1 (for counts write cbind(successes, failures); for two labels set event=)"
+    if weights is not None:
+        rule = "must be a proportion of a whole number of trials, which the weights give"
+    valid = _is_count(share * trials) & _is_count(trials) & (share <= 1)
+    variables.require(valid, written, rule)
+    return Response(str(written), np.rint(share * trials), written, np.rint(trials), event)
+
+
+def _from_labels(name: str, variables: Variables, event: str | None) -> tuple[Floats, str]:
+    factor = variables.factor(name)
+    folded = [label.casefold() for label in factor.labels]
+    if len(set(folded)) > 2:
+        raise AnovaError(
+            f"A binomial response has two labels, but '{name}' has {listed(factor.labels)}."
+        )
+    events = [label for label in factor.labels if label.casefold() in _EVENTS]
+    if event is not None:
+        if event.casefold() not in folded:
+            event = factor.labels[factor.code_of(event)]
+    elif len({label.casefold() for label in events}) == 1:
+        event = events[0]
+    elif len(set(folded)) == 1 and folded[0] in _NON_EVENTS:
+        event = _EVENTS[_NON_EVENTS.index(folded[0])]
+    else:
+        raise AnovaError(
+            f"'{name}' has the labels {listed(factor.labels)}. Say which is the success, as in "
+            f'event="{factor.labels[-1]}".'
+        )
+    is_event = np.array([label == event.casefold() for label in folded], dtype=np.float64)
+    return is_event[factor.codes], event
+
+
+def _is_count(values: Floats) -> Bools:
+    return (values >= 0) & (np.abs(values - np.rint(values)) < 1e-6)

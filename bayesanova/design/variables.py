@@ -1,0 +1,113 @@
+"""A table's columns become the factors and covariates that a formula asks for."""
+
+import numpy as np
+
+from bayesanova.arrays import Bools, Floats
+from bayesanova.data.table import Table
+from bayesanova.design.expressions import Expression
+from bayesanova.design.formula import Formula, Variable, factor_slope_error
+from bayesanova.design.terms import Covariate, Factor
+from bayesanova.errors import AnovaError
+from bayesanova.linalg.blocks import renumber
+
+_ROWS_PER_VALUE = 1.5
+_MOST_CODES = 12
+
+
+class Variables:
+    """Reads each column once, on the kept rows, and records how numeric ones were taken."""
+
+    def __init__(self, formula: Formula, table: Table, kept: Bools) -> None:
+        self.table, self.kept = table, kept
+        self.factors: dict[str, Factor] = {}
+        self.covariates: dict[str, Covariate] = {}
+        self.readings: dict[str, str] = {}
+        self._bare: dict[str, Factor | Covariate] = {}
+        self._as_factor: set[str] = set()
+        self._as_number = set(formula.offset.columns if formula.offset else ())
+        for term in formula.terms:
+            for expression, use in term.variables:
+                if use == "slope" and table.columns[expression.head].kind == "labels":
+                    raise factor_slope_error(expression.head, term.variables)
+                if use != "bare":
+                    uses = self._as_factor if use == "factor" else self._as_number
+                    uses.update(expression.columns)
+
+    def resolve(self, variable: Variable) -> Factor | Covariate:
+        expression, use = variable
+        if use == "bare":
+            if expression.head not in self._bare:
+                is_factor = self._reads_as_factor(expression.head)
+                meant = variable._replace(use="factor" if is_factor else "covariate")
+                self._bare[expression.head] = self.resolve(meant)
+            return self._bare[expression.head]
+        name = str(expression)
+        if use == "factor":
+            if name not in self.factors:
+                factor = self.factors[name] = self.factor(name)
+                if self.table.columns[name].kind != "labels":
+                    self._record(name, f"a factor with {factor.levels:,} levels")
+            return self.factors[name]
+        if name not in self.covariates:
+            fitted, values = self.evaluate(expression)
+            self.covariates[name] = Covariate(name, values, fitted)
+            for column in expression.columns:
+                self._record(column, "a covariate")
+        return self.covariates[name]
+
+    def factor(self, name: str) -> Factor:
+        """A column as a factor, with only the levels that the kept rows have."""
+        codes, labels = self.table.columns[name].levels()
+        codes = codes[self.kept]
+        used = renumber(codes, len(labels))
+        if used.levels < len(labels):
+            labels = tuple(labels[code] for code in codes[used.representatives()].tolist())
+        return Factor(name, used.codes, tuple(labels))
+
+    def evaluate(self, expression: Expression) -> tuple[Expression, Floats]:
+        """An expression fitted to the kept rows, and its values there, which must be finite."""
+        columns = {name: self._numbers(name) for name in expression.columns}
+        fitted = expression.fitted_to(columns)
+        values = fitted.evaluate(columns)
+        self.require(np.abs(values) < 1e100, expression, "must be finite (below 1e100)")
+        return fitted, values
+
+    def require(self, good: Bools, expression: Expression, rule: str) -> None:
+        """Refuse the first kept row that breaks a rule, naming it and its values."""
+        if not good.all():
+            row = int(np.argmin(good))
+            cells = [f"{name} = {self._numbers(name)[row]:g}" for name in expression.columns]
+            where = self.table.row_name(int(np.flatnonzero(self.kept)[row]))
+            raise AnovaError(f"'{expression}' {rule}, but {where} has {' and '.join(cells)}.")
+
+    def _numbers(self, name: str) -> Floats:
+        return self.table.columns[name].numbers()[self.kept]
+
+    def _record(self, column: str, reading: str) -> None:
+        earlier = self.readings.setdefault(column, reading)
+        if reading not in earlier:
+            self.readings[column] = f"{earlier} and {reading}"
+
+    def _reads_as_factor(self, name: str) -> bool:
+        kind = self.table.columns[name].kind
+        as_factor, as_number = name in self._as_factor, name in self._as_number
+        spellings = f"Write C({name}) for a factor or I({name}) for a covariate."
+        if kind == "labels":
+            return True
+        if as_factor and as_number:
+            raise AnovaError(
+                f"The formula uses '{name}' both as a factor and as a number, so '{name}' alone "
+                f"could mean either. {spellings}"
+            )
+        if as_factor or as_number:
+            return as_factor
+        values = self._numbers(name)
+        distinct = np.unique(values)
+        if len(values) < _ROWS_PER_VALUE * len(distinct):
+            return False
+        if len(distinct) > _MOST_CODES and (distinct == np.rint(distinct)).all():
+            raise AnovaError(
+                f"'{name}' repeats {len(distinct):,} whole numbers, which could be labels, such as "
+                f"subject numbers, or amounts, such as ages. {spellings}"
+            )
+        return len(distinct) <= _MOST_CODES

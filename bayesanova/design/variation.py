@@ -1,0 +1,105 @@
+"""Refusing a response that the model fits exactly, for which no likelihood has a maximum."""
+
+import numpy as np
+
+from bayesanova.arrays import Floats
+from bayesanova.design.design import Design
+from bayesanova.errors import AnovaError, listed
+from bayesanova.linalg.blocks import Block, constant, renumber, sparse
+from bayesanova.linalg.rank import rank
+from bayesanova.linalg.span import Span, essential, split_largest
+
+# Residuals this small beside the response's SD, or beside its size, are rounding error.
+_BESIDE_SPREAD = 1e-9
+_BESIDE_SIZE = 4e-16
+_SMALL_REMAINDER = 300
+
+
+def require_residual_variation(design: Design) -> None:
+    """Raise an `AnovaError` if a continuous response leaves its noise nothing to explain."""
+    if not design.family.is_continuous:
+        return
+    response = design.observed
+    y = design.family.link.forward(response.values)
+    y = y if design.offset is None else y - design.offset
+    if np.ptp(y) <= _BESIDE_SIZE * np.abs(y).max():
+        raise AnovaError(
+            f"'{response.name}' is constant, so there is no residual variation, or any other, "
+            "to analyse."
+        )
+    blocks = [constant(design.n), *(term.block for term in design.terms)]
+    if design.residual_df and not _varies_within_cells(design, y) and _fits_exactly(blocks, y):
+        spanned = {name for term in design.terms for name in term.within}
+        raise AnovaError(
+            f"There is no residual variation: '{response.name}' is fitted exactly by "
+            f"{listed(term.name for term in design.terms if term.name not in spanned)}. Look for "
+            "values that were copied or computed from one another, or leave out the finest term."
+        )
+    if design.sigma_by is None:
+        return
+    for code, label in enumerate(design.sigma_by.labels):
+        part = level_blocks(design, code)
+        own = y[design.sigma_by.codes == code]
+        # A level with no df of its own is always fitted exactly, but borrows from the others.
+        if np.ptp(own) == 0 or (_fits_exactly(part, own) and rank(part) < len(own)):
+            raise AnovaError(
+                f"There is no residual variation where {design.sigma_by.name} is '{label}', so that "
+                "level's SD cannot be estimated. Drop sigma_by, or merge the level with another."
+            )
+
+
+def level_blocks(design: Design, code: int) -> list[Block]:
+    """The model on the rows of one `sigma_by` level."""
+    assert design.sigma_by is not None
+    rows = np.flatnonzero(design.sigma_by.codes == code)
+    parts = [term.block.take(rows) for term in design.terms]
+    return [
+        constant(len(rows)),
+        *(renumber(part.codes, part.levels)._replace(values=part.values) for part in parts),
+    ]
+
+
+def _floor(y: Floats) -> float:
+    return float(_BESIDE_SPREAD * y.std() + _BESIDE_SIZE * np.abs(y).max())
+
+
+def _varies_within_cells(design: Design, y: Floats) -> bool:
+    """A quick sufficient test for designs with a layout."""
+    if design.layout is None:
+        return False
+    cells = design.layout.cells
+    if design.layout.replicates > 1 and (
+        y - y[cells.representatives()][cells.codes]
+    ).std() > _floor(y):
+        return True
+    if len(design.layout.missing) or design.layout.replicates > 1:
+        return False
+    left = design.layout.lattice.sums_of_squares(cells.sums(y - y.mean()))[1]
+    return bool(np.sqrt(left / design.n) > _floor(y))
+
+
+def _fits_exactly(blocks: list[Block], y: Floats) -> bool:
+    kept = essential(blocks)
+    if sum(block.levels for block in split_largest(kept)[1]) <= _SMALL_REMAINDER:
+        left = Span(kept).residuals(y - y.mean())
+    else:
+        left = _iterated_residuals(kept, y - y.mean())
+    return bool(left.std() <= _floor(y))
+
+
+def _iterated_residuals(blocks: list[Block], y: Floats) -> Floats:
+    """Least squares by conjugate gradients, stopped once what is left is plainly no rounding."""
+    matrix = sparse(blocks)
+    lengths = np.concatenate([block.sums(block.multipliers) for block in blocks])
+    scale = 1 / np.where(lengths > 0, lengths, 1.0)
+    left, direction, previous = y.copy(), np.zeros(len(scale)), np.inf
+    for _ in range(500):
+        gradient = matrix.T @ left
+        size = gradient @ (scale * gradient)
+        if size <= 1e-4 * (left @ left) or left.std() < 0.1 * _floor(y):
+            break
+        direction = scale * gradient + size / previous * direction
+        step = matrix @ direction
+        left -= size / (step @ step) * step
+        previous = size
+    return left
