@@ -2,8 +2,8 @@
 
 Every function takes the linear predictor `eta`, the response `y`, its `size` (binomial trials, a
 continuous row's weight, else 1), the residual SD `a` and the shape parameter `b`; a family ignores
-those that it lacks. The `kernel` functions use only arithmetic and ufuncs, so that Numba can
-compile them for scalars as they stand.
+those that it lacks. `kernel` and `constant` use only arithmetic, ufuncs and `log_gamma`, so that
+Numba can compile them for scalars as they stand.
 """
 
 import math
@@ -29,6 +29,12 @@ class Link:
     slope: Callable[[Any], Any]
 
 
+def log_gamma(x: Any) -> Any:
+    from scipy.special import gammaln
+
+    return gammaln(x)
+
+
 def _expit(eta: Any) -> Any:
     return np.exp(-np.logaddexp(0.0, -eta))
 
@@ -52,9 +58,8 @@ class Shape:
 class Family:
     """One response distribution.
 
-    The log density is `kernel(eta, y, size, a, b) + constant(lgamma, y, size, a, b)`, where
-    `lgamma` is whichever log-gamma function suits the caller. `score` is the kernel's derivative
-    in eta, and `information` minus its second derivative, or a positive stand-in for it.
+    The log density is `kernel(eta, y, size, a, b) + constant(y, size, a, b)`. `score` is its
+    derivative in eta, and `information` minus its second derivative, or a positive stand-in.
     `draw(rng, mean, size, a, b)` simulates a response, and `pymc(mean, size, a, b)` gives the name
     and arguments of the PyMC distribution. A binomial mean is a probability and its `y` a count.
     """
@@ -63,7 +68,7 @@ class Family:
     link: Link
     support: Literal["real", "positive", "count", "successes"]
     kernel: Formula
-    constant: Formula
+    constant: Callable[[Any, Any, Any, Any], Any]
     score: Formula
     information: Formula
     draw: Formula
@@ -86,9 +91,7 @@ class Family:
 
     def log_density(self, eta: Any, y: Any, size: Any, a: Any = 1.0, b: Any = 1.0) -> Floats:
         """The full log density of each response. The shape parameter, if any, is `b`."""
-        from scipy.special import gammaln
-
-        return np.asarray(self.kernel(eta, y, size, a, b) + self.constant(gammaln, y, size, a, b))
+        return np.asarray(self.kernel(eta, y, size, a, b) + self.constant(y, size, a, b))
 
     def __reduce__(self) -> tuple[Callable[[str], "Family"], tuple[str]]:
         return family_named, (self.name,)
@@ -123,7 +126,7 @@ GAUSSIAN = Family(
     IDENTITY,
     "real",
     kernel=_gaussian,
-    constant=lambda lgamma, y, size, sd, _: 0.5 * np.log(size / (2 * math.pi)) - np.log(sd),
+    constant=lambda y, size, sd, _: 0.5 * np.log(size / (2 * math.pi)) - np.log(sd),
     score=lambda eta, y, size, sd, _: size * (y - eta) / sd**2,
     information=lambda eta, y, size, sd, _: size / sd**2 + 0 * eta,
     draw=lambda rng, mean, size, sd, _: rng.normal(mean, sd / np.sqrt(size)),
@@ -135,8 +138,11 @@ STUDENT_T = Family(
     IDENTITY,
     "real",
     kernel=_student_t,
-    constant=lambda lgamma, y, size, sd, nu: (
-        lgamma((nu + 1) / 2) - lgamma(nu / 2) + 0.5 * np.log(size / (nu * math.pi)) - np.log(sd)
+    constant=lambda y, size, sd, nu: (
+        log_gamma((nu + 1) / 2)
+        - log_gamma(nu / 2)
+        + 0.5 * np.log(size / (nu * math.pi))
+        - np.log(sd)
     ),
     score=lambda eta, y, size, sd, nu: (nu + 1) * (y - eta) / (nu * sd**2 / size + (y - eta) ** 2),
     information=lambda eta, y, size, sd, nu: (
@@ -155,8 +161,8 @@ GAMMA = Family(
     LOG,
     "positive",
     kernel=_gamma,
-    constant=lambda lgamma, y, size, _, shape: (
-        shape * size * np.log(shape * size * y) - np.log(y) - lgamma(shape * size)
+    constant=lambda y, size, _, shape: (
+        shape * size * np.log(shape * size * y) - np.log(y) - log_gamma(shape * size)
     ),
     score=lambda eta, y, size, _, shape: shape * size * (y * np.exp(-eta) - 1),
     information=lambda eta, y, size, _, shape: shape * size * y * np.exp(-eta),
@@ -174,7 +180,9 @@ BINOMIAL = Family(
     LOGIT,
     "successes",
     kernel=_binomial,
-    constant=lambda lgamma, y, size, *_: lgamma(size + 1) - lgamma(y + 1) - lgamma(size - y + 1),
+    constant=lambda y, size, _a, _b: (
+        log_gamma(size + 1) - log_gamma(y + 1) - log_gamma(size - y + 1)
+    ),
     score=lambda eta, y, size, *_: y - size * _expit(eta),
     information=lambda eta, y, size, *_: size * LOGIT.slope(eta),
     draw=lambda rng, mean, size, *_: rng.binomial(np.asarray(size, dtype=np.int64), mean),
@@ -186,7 +194,7 @@ POISSON = Family(
     LOG,
     "count",
     kernel=_poisson,
-    constant=lambda lgamma, y, *_: -lgamma(y + 1),
+    constant=lambda y, size, _a, _b: -log_gamma(y + 1),
     score=lambda eta, y, *_: y - np.exp(eta),
     information=lambda eta, *_: np.exp(eta),
     # NumPy refuses means near the largest integer, which a draw for a new level can reach.
@@ -199,8 +207,8 @@ NEGATIVE_BINOMIAL = Family(
     LOG,
     "count",
     kernel=_negative_binomial,
-    constant=lambda lgamma, y, size, _, theta: (
-        lgamma(y + theta) - lgamma(theta) - lgamma(y + 1) - y * np.log(theta)
+    constant=lambda y, size, _, theta: (
+        log_gamma(y + theta) - log_gamma(theta) - log_gamma(y + 1) - y * np.log(theta)
     ),
     score=lambda eta, y, size, _, theta: y - (y + theta) * _expit(eta - np.log(theta)),
     information=lambda eta, y, size, _, theta: (y + theta) * LOGIT.slope(eta - np.log(theta)),
