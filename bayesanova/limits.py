@@ -10,3 +10,8 @@ COEFFICIENT_BYTES = 256 * 2**20
 # The draws of sigma and s are never thinned, so their size is capped instead.
 DRAW_BYTES = 2 * 2**30
 CHAINS = 256
+# Rows in a table of means, and in a table of all pairs.
+GRID_CELLS = 1_000_000
+CONTRASTS = 250_000
+# The classical table of an unbalanced design, by an estimate made from its sizes alone.
+CLASSICAL_SECONDS = 60.0

@@ -1,0 +1,1 @@
+"""The classical analysis: sums of squares, F tests and moment estimates."""

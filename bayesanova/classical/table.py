@@ -1,0 +1,80 @@
+"""The classical ANOVA table of a design with a Gaussian response, and what follows from it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bayesanova.arrays import Floats
+from bayesanova.classical.moments import moment_variances
+from bayesanova.classical.squares import Tests, f_tests, mean_squares, response_of, sums_of_squares
+from bayesanova.design.skeleton import Skeleton
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """A skeleton filled in with its design's response. Arrays have one entry for each row."""
+
+    skeleton: Skeleton
+
+    @cached_property
+    def y(self) -> Floats:
+        return response_of(self.skeleton.design)
+
+    @cached_property
+    def sums(self) -> Floats:
+        return sums_of_squares(self.skeleton, self.y)
+
+    @cached_property
+    def means(self) -> Floats:
+        return mean_squares(self.skeleton, self.sums)
+
+    @cached_property
+    def tests(self) -> Tests:
+        return f_tests(self.skeleton, self.means)
+
+    @cached_property
+    def total(self) -> float:
+        """The weighted sum of squares about the mean."""
+        weights, centred = self.skeleton.design.size, self.y - self.y.mean()
+        return float(weights @ (centred - np.average(centred, weights=weights)) ** 2)
+
+    @cached_property
+    def variances(self) -> dict[str, float]:
+        return moment_variances(self.skeleton, self.y)
+
+    def table(self) -> pd.DataFrame:
+        skeleton = self.skeleton
+        columns = {
+            "df": skeleton.df.astype(int),
+            "ss": self.sums,
+            "ms": np.where(skeleton.df > 0, self.means, np.nan),
+            "error_term": skeleton.error_terms,
+            "den_df": self.tests.den_df,
+            "F": self.tests.F,
+            "p": self.tests.p,
+            "ems": skeleton.ems_in_words,
+        }
+        return pd.DataFrame(columns, pd.Index(skeleton.names, name="source"))
+
+    def effect_sizes(self) -> pd.DataFrame:
+        """η² and ω² of the fixed rows, of the total and, partial, against each row's error term.
+
+        Partial ω² counts the error term's units, so for a nested design it is what an analysis of
+        the units' means would give.
+        """
+        skeleton, design = self.skeleton, self.skeleton.design
+        rows = [k for k, step in enumerate(skeleton.steps) if step.term not in skeleton.random]
+        levels = np.array([*(design.terms[step.term].levels for step in skeleton.steps), design.n])
+        units = levels[skeleton.errors[rows].argmax(axis=1)]
+        ss, df = self.sums[rows], skeleton.df[rows]
+        error, den_df = self.tests.error[rows], self.tests.den_df[rows]
+        excess = ss - df * error
+        columns = {
+            "eta2": ss / self.total,
+            "partial_eta2": ss / (ss + den_df * error),
+            "omega2": excess / (self.total + error),
+            "partial_omega2": excess / (excess + units * error),
+        }
+        return pd.DataFrame(columns, pd.Index([skeleton.names[k] for k in rows], name="source"))
