@@ -7,7 +7,6 @@ import pyarrow.compute as pc
 
 from bayesanova.data.table import Rows
 from bayesanova.errors import AnovaError
-from bayesanova.notes import Note
 
 _SPACES = " '’\u00a0\u202f\u2009"
 _SIGN = "^[-+−]?"
@@ -21,49 +20,51 @@ def _notation(decimal: str, groups: str) -> str:
 
 
 def plain_numbers(
-    name: str, cells: pa.Array, marks: Sequence[str], rows: Rows, delimiter: str | None
-) -> tuple[pa.Array, list[Note]]:
+    name: str,
+    cells: pa.Array,
+    marks: Sequence[str],
+    rows: Rows,
+    delimiter: str | None,
+    decimal: str | None,
+) -> pa.Array:
     """Rewrite a column of numbers with decimal points and no separators.
 
     Any other column is returned as it came, as is one whose notation is not consistent. `marks`
-    stand for missing values.
+    stand for missing values, and `decimal` is the decimal mark if the user named it.
     """
     suspect = rf"{_SIGN}[\d.]*(,|\d[{_SPACES}]|\.\d{{3}}\.)\d"
-    if delimiter == ";":
+    if delimiter == ";" or decimal == ",":
         suspect += "|" + _EITHER_WAY
     if not _count(cells, suspect):
-        return cells, []
+        return cells
     absent = pc.is_in(cells, pa.array(["", *marks], cells.type))
     present = cells.filter(pc.invert(absent))
-    point = _count(present, _notation(".", ",")) == len(present)
-    comma = _count(present, _notation(",", ".")) == len(present)
     commas = _count(present, ",")
-    notes = []
-    if point and comma and (doubtful := _count(present, _EITHER_WAY)):
-        row = pc.index(pc.match_substring_regex(cells, _EITHER_WAY), True).as_py()
-        cell = f"'{cells[row].as_py()}' in {rows.name(row)}"
-        if delimiter != ";" or doubtful < len(present):
-            raise AnovaError(
-                f"Column '{name}' has {cell}, which could hold a decimal mark or a thousands "
-                "separator. Save the file without thousands separators; if it has none, show "
-                "two or four decimals."
-            )
-        point = not commas
-        text = (
-            f"In '{name}', numbers such as {cell} were read as having three decimals. If they "
-            "are thousands, save the file without thousands separators."
-        )
-        notes.append(Note("number-notation", text, serious=True))
+    point = decimal != "," and _count(present, _notation(".", ",")) == len(present)
+    comma = decimal != "." and _count(present, _notation(",", ".")) == len(present)
+    if point and comma and _count(present, _EITHER_WAY):
+        # Semicolons are there to leave the comma free for decimals.
+        if delimiter != ";" or commas < len(present):
+            raise _ambiguous(name, cells, rows)
+        point = False
     if point:
         plain = pc.replace_substring_regex(cells, f"[,{_SPACES}]", "")
-    # Where commas separate the cells, a few decimal commas are slips and not the notation.
-    elif comma and (delimiter not in (",", None) or 2 * commas > len(present)):
-        plain = pc.replace_substring(
-            pc.replace_substring_regex(cells, f"[.{_SPACES}]", ""), ",", "."
-        )
+    # Outside those locales' own formats, a few decimal commas are slips and not the notation.
+    elif comma and (decimal or delimiter not in (",", None) or 2 * commas > len(present)):
+        ungrouped = pc.replace_substring_regex(cells, f"[.{_SPACES}]", "")
+        plain = pc.replace_substring(ungrouped, ",", ".")
     else:
-        return cells, []
-    return pc.if_else(absent, cells, plain), notes
+        return cells
+    return pc.if_else(absent, cells, plain)
+
+
+def _ambiguous(name: str, cells: pa.Array, rows: Rows) -> AnovaError:
+    row = pc.index(pc.match_substring_regex(cells, _EITHER_WAY), True).as_py()
+    return AnovaError(
+        f"Column '{name}' has '{cells[row].as_py()}' in {rows.name(row)}, which could hold a "
+        "decimal mark or a thousands separator. Name the decimal mark with --decimal point or "
+        "--decimal comma; in Python, pass pandas.read_csv(..., decimal=, thousands=) as the data."
+    )
 
 
 def _count(cells: pa.Array, pattern: str) -> int:

@@ -54,6 +54,7 @@ class Page:
     places: Ints
     delimiter: str | None = None
     notes: tuple[Note, ...] = ()
+    decimal: str | None = None
 
     def table(self, names: Sequence[str], missing: Sequence[str] | None) -> Table:
         """Read the named columns, leaving out rows that are not observations."""
@@ -78,9 +79,8 @@ class Page:
         columns = {}
         for name, position in positions.items():
             cells = self.columns[position] if kept.all() else self.columns[position].filter(kept)
-            cells, doubts = plain_numbers(name, cells, marks, rows, self.delimiter)
+            cells = plain_numbers(name, cells, marks, rows, self.delimiter, self.decimal)
             columns[name] = text_column(name, cells, Reading(rows, "file", missing))
-            notes += doubts
         return Table(columns, rows, tuple(notes))
 
     def _name(self, row: int | np.intp) -> str:
@@ -104,7 +104,7 @@ class Page:
                 break
             if _SUMMARY.fullmatch(cell):
                 text = (
-                    f"The {self._name(row)}, which starts with '{cell}', was taken for a summary "
+                    f"{self._name(row).capitalize()}, which starts with '{cell}', was taken for a summary "
                     "and left out. If it is an observation, change that label."
                 )
                 closing.append((row, Note("file-rows", text, serious=True)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bayesanova.data.frames import as_pandas, from_pandas, headers_in_memory
@@ -14,6 +14,14 @@ from bayesanova.data.table import Table, spell_number
 from bayesanova.errors import AnovaError
 
 type Marks = Iterable[object] | str | float | None
+
+
+@dataclass(frozen=True)
+class FileInLocale:
+    """A path or an open file, with the decimal mark that its numbers are known to use."""
+
+    source: Any
+    decimal: str
 
 
 def read_table(
@@ -43,6 +51,11 @@ def open_data(data: Any, names: Sequence[str] = (), *, sheet: str | int | None =
     `names` are columns known to be there, which help to find the header. Data in memory are
     returned as they are.
     """
+    if isinstance(data, FileInLocale):
+        opened = open_data(data.source, names, sheet=sheet)
+        # A worksheet's numbers have no notation.
+        is_text = isinstance(opened, Page) and opened.delimiter
+        return replace(opened, decimal=data.decimal) if is_text else opened
     if isinstance(data, str | os.PathLike) or callable(getattr(type(data), "read", None)):
         from bayesanova.data.files import read_file
 

@@ -74,7 +74,7 @@ class Column:
         notes = []
         if twins := _twins(labels, [_plain(label) for label in labels]):
             cases = _twins(twins, [label.casefold() for label in twins])
-            how = "case" if len(cases) == len(twins) else "case, spacing or a full stop"
+            how = "case" if len(cases) == len(twins) else "case, spacing or form"
             text = f"'{self.name}' has labels that differ only in {how}: {listed(twins)}. {_APART}"
             notes.append(Note("label-twins", text, serious=True))
         if self.kind == "numbers" and (
@@ -113,9 +113,12 @@ class Column:
             remedy = "Write the column's numbers with a decimal point and no thousands separator"
         else:
             remedy = f"Correct the cell, or list '{cell[:40]}' in the option 'missing'"
+        groups = (
+            f" If the column holds groups, write C({self.name})." if self.kind == "mixed" else ""
+        )
         return AnovaError(
             f"Column '{self.name}' has '{cell[:40]}' in {self.rows.name(row)}, which cannot be "
-            f"read as a number. {remedy}. If the column holds groups, write C({self.name})."
+            f"read as a number. {remedy}.{groups}"
         )
 
 
