@@ -7,7 +7,7 @@ import numpy as np
 from bayesanova.arrays import Floats
 from bayesanova.design.design import Design
 from bayesanova.design.skeleton import Skeleton
-from bayesanova.design.variation import _floor as rounding_floor
+from bayesanova.design.variation import rounding_floor
 
 
 class Tests(NamedTuple):

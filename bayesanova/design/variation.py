@@ -59,7 +59,8 @@ def level_blocks(design: Design, code: int) -> list[Block]:
     ]
 
 
-def _floor(y: Floats) -> float:
+def rounding_floor(y: Floats) -> float:
+    """The size of residuals that are only rounding error in y."""
     return float(_BESIDE_SPREAD * y.std() + _BESIDE_SIZE * np.abs(y).max())
 
 
@@ -70,12 +71,12 @@ def _varies_within_cells(design: Design, y: Floats) -> bool:
     cells = design.layout.cells
     if design.layout.replicates > 1 and (
         y - y[cells.representatives()][cells.codes]
-    ).std() > _floor(y):
+    ).std() > rounding_floor(y):
         return True
     if len(design.layout.missing) or design.layout.replicates > 1:
         return False
     left = design.layout.lattice.sums_of_squares(cells.sums(y - y.mean()))[1]
-    return bool(np.sqrt(left / design.n) > _floor(y))
+    return bool(np.sqrt(left / design.n) > rounding_floor(y))
 
 
 def _fits_exactly(blocks: list[Block], y: Floats) -> bool:
@@ -84,7 +85,7 @@ def _fits_exactly(blocks: list[Block], y: Floats) -> bool:
         left = Span(kept).residuals(y - y.mean())
     else:
         left = _iterated_residuals(kept, y - y.mean())
-    return bool(left.std() <= _floor(y))
+    return bool(left.std() <= rounding_floor(y))
 
 
 def _iterated_residuals(blocks: list[Block], y: Floats) -> Floats:
@@ -96,7 +97,7 @@ def _iterated_residuals(blocks: list[Block], y: Floats) -> Floats:
     for _ in range(500):
         gradient = matrix.T @ left
         size = gradient @ (scale * gradient)
-        if size <= 1e-4 * (left @ left) or left.std() < 0.1 * _floor(y):
+        if size <= 1e-4 * (left @ left) or left.std() < 0.1 * rounding_floor(y):
             break
         direction = scale * gradient + size / previous * direction
         step = matrix @ direction
