@@ -15,3 +15,4 @@ GRID_CELLS = 1_000_000
 CONTRASTS = 250_000
 # The classical table of an unbalanced design, by an estimate made from its sizes alone.
 CLASSICAL_SECONDS = 60.0
+LAYOUT_ROWS = 10_000_000

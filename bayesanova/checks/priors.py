@@ -1,0 +1,117 @@
+"""How far each row of a posterior leans on its prior."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesanova.arrays import Floats
+from bayesanova.bayes.posterior import Posterior
+from bayesanova.bayes.specification import Specification
+from bayesanova.notes import Note
+from bayesanova.priors import (
+    HalfCauchy,
+    HalfNormal,
+    HalfStudentT,
+    Normal,
+    PooledHalfCauchy,
+    Uniform,
+)
+from bayesanova.tables.numbers import number
+
+_SHRINK = 0.95
+_LEANS = 0.75
+# A posterior median with less prior mass than this above it shows a prior that is too tight.
+_CONFLICT = 0.01
+
+
+def sd_log_prior(
+    specification: Specification, posterior: Posterior, name: str, sd: Floats
+) -> Floats:
+    """The log prior density of a row's SD, up to a constant; a pooled scale is at its median."""
+    prior = specification.sd_priors[name]
+    if isinstance(prior, PooledHalfCauchy):
+        scale = np.median(posterior.extras["pooled_scale"]) / specification.design.term(name).unit
+        prior = HalfCauchy(float(scale))
+    density: Any
+    match prior:
+        case HalfStudentT(nu, scale):
+            density = -(nu + 1) / 2 * np.log1p((sd / scale) ** 2 / nu)
+        case HalfCauchy(scale):
+            density = -np.log1p((sd / scale) ** 2)
+        case HalfNormal(scale):
+            density = -((sd / scale) ** 2) / 2
+        case Uniform(upper):
+            density = np.where(sd <= upper, 0.0, -np.inf)
+        case _:
+            import pymc as pm
+
+            density = pm.logp(prior, sd).eval(mode="FAST_COMPILE")
+    return np.asarray(density)
+
+
+def leaning(specification: Specification, posterior: Posterior) -> tuple[pd.DataFrame, list[Note]]:
+    """For each row, how closely σ and the marginal s follow the prior's scale, and any findings.
+
+    At 0 the data decide, and at 1 a prior twice as wide would double the estimate.
+    """
+    design = specification.design
+    table = pd.DataFrame(np.nan, list(design.row_names), ["sigma_on_prior", "s_on_prior"])
+    findings = []
+    for m, name in enumerate(design.row_names):
+        if name not in specification.sd_priors:
+            continue
+        draws = [posterior.sigma[..., m].ravel(), posterior.finite["marginal"][..., m].ravel()]
+        median = float(np.median(draws[0]))
+        grid = median * np.geomspace(1e-6, 1e6, 2001)
+        points = np.concatenate([draws[0] / _SHRINK, draws[0], grid])
+        densities = sd_log_prior(specification, posterior, name, points)
+        tighter, own, on_grid = np.split(densities, [len(draws[0]), 2 * len(draws[0])])
+        table.iloc[m] = leans = [_elasticity(values, tighter, own) for values in draws]
+        mass = np.exp(on_grid - on_grid.max()) * grid
+        prior = specification.sd_priors[name]
+        if mass[grid > median].sum() < _CONFLICT * mass.sum():
+            trouble = f"The data pull the SD of '{name}', {number(median)}, far into the tail of"
+            findings.append(_finding(f"{trouble} its prior, {prior}.", name))
+        elif leans[1] > _LEANS:
+            trouble = f"The data say little about '{name}': its s follows the scale of its prior"
+            findings.append(_finding(f"{trouble}, {prior}.", name))
+    for name, share, distance in _slopes(specification, posterior):
+        table.loc[name, "s_on_prior"] = min(share, 1.0)
+        if share > _LEANS or distance > 3:
+            text = f"The slope of '{name}' is held by its prior more than by the data."
+            findings.append(_finding(text, name))
+    return table, findings
+
+
+def _elasticity(values: Floats, tighter: Floats, own: Floats) -> float:
+    """d E[log value] / d log scale, by reweighting the draws to a slightly tighter prior."""
+    usable = np.isfinite(tighter) & np.isfinite(own)
+    if not usable.any():
+        return 1.0
+    logs = np.log(np.maximum(values, np.finfo(float).tiny))
+    log_weights = tighter[usable] - own[usable]
+    shift = np.average(logs[usable], weights=np.exp(log_weights - log_weights.max())) - logs.mean()
+    return float(np.clip(shift / np.log(_SHRINK), 0, 1))
+
+
+def _slopes(
+    specification: Specification, posterior: Posterior
+) -> Iterator[tuple[str, float, float]]:
+    """Each slope's posterior variance as a share of its prior's, and their distance in prior SDs."""
+    design = specification.design
+    places = [design.slices[term.name].start for term in design.covariate_terms]
+    if places:
+        slopes = posterior.coefficients[..., places].reshape(-1, len(places))
+        draws = np.linalg.solve(specification.basis, slopes.T)
+        for term, prior, g in zip(
+            design.covariate_terms, specification.slope_priors, draws, strict=True
+        ):
+            if isinstance(prior, Normal):
+                yield term.name, g.var() / prior.sd**2, abs(g.mean() - prior.mean) / prior.sd
+
+
+def _finding(trouble: str, name: str) -> Note:
+    remedy = f'Refit with a wider prior, through priors={{"{name}": ...}}, and report what changes.'
+    return Note("check-prior", f"{trouble} {remedy}", serious=True)

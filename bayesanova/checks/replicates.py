@@ -1,0 +1,111 @@
+"""The observed response beside many simulated ones, all treated alike.
+
+The simulations share one draw of the parameters. If the model is right, the data are then just one
+more simulation, so the rank of any statistic among them is uniform (a sampled posterior p value).
+Refitting each data set by least squares removes the noise of that one draw, and with it the loss
+of power that such checks otherwise suffer.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesanova.arrays import Floats, Ints
+from bayesanova.design.design import Design
+from bayesanova.estimates.base import Estimates
+from bayesanova.estimates.residuals import noise_sd, per_trial
+from bayesanova.linalg.blocks import Block, constant, maximal, renumber
+from bayesanova.linalg.span import Span
+
+MOST_ROWS = 8_000
+_RUN_OF_ROWS = 40
+_VALUES = 1_000_000
+_FEWEST, _MOST = 200, 1_000
+_MOST_CROSSED_LEVELS = 400
+
+
+@dataclass(frozen=True, eq=False)
+class Replicates:
+    """Arrays are data sets × rows, and data set 0 is the observed one.
+
+    rows:      the complete rows that are checked.
+    eta, sd:   the drawn linear predictor, and the SD of `per_trial(y)` about its mean.
+    errors:    departures from the drawn mean, over `sd`.
+    residuals: what least squares leaves of those.
+    """
+
+    design: Design
+    rows: Ints
+    eta: Floats
+    sd: Floats
+    responses: Floats
+    errors: Floats
+    residuals: Floats
+
+    @cached_property
+    def informative(self) -> Ints:
+        """The places among `rows` where the refit leaves some of the error."""
+        return np.flatnonzero(self._left > 0.1)
+
+    @cached_property
+    def _left(self) -> Floats:
+        sizes = [np.abs(values).mean(axis=0) for values in (self.residuals, self.errors)]
+        return np.asarray(sizes[0] / np.maximum(sizes[1], np.finfo(float).tiny))
+
+    @cached_property
+    def standardised(self) -> Floats:
+        """The `informative` residuals, made equally variable, with mean square 1 in each set."""
+        values = self.residuals[:, self.informative] / self._left[self.informative]
+        size = np.sqrt(np.einsum("ij,ij->i", values, values) / max(values.shape[1], 1))
+        return np.asarray(values / np.maximum(size, 1e-12)[:, None])
+
+    def within(self, block: Block) -> Block:
+        """A grouping of the complete rows, on the `informative` ones."""
+        return renumber(block.codes[self.rows[self.informative]], block.levels)
+
+
+def replicate(estimates: Estimates) -> Replicates:
+    design, family, rng = estimates.design, estimates.design.family, estimates.rng("check")
+    rows = _chosen_rows(design, rng)
+    state = next(estimates.states(rng, 1))
+    eta, size, residual_sd = state.eta[rows], design.size[rows], state.sd[rows]
+    mean = family.link.inverse(eta)
+    count = int(np.clip(_VALUES // len(rows), _FEWEST, _MOST))
+    means = np.broadcast_to(mean, (count - 1, len(rows)))
+    simulated = family.draw(rng, means, size, residual_sd, state.shape)
+    responses = np.vstack([design.observed.values[rows], simulated])
+
+    sd = noise_sd(family, eta, size, residual_sd, state.shape)
+    errors = (per_trial(family, responses, size) - mean) / sd
+    root = family.link.slope(eta) / sd
+    root = np.maximum(root / root.max(), 1e-4)
+    residuals = root * Span(_refitted_blocks(design, rows), root**2).residuals(errors / root)
+    return Replicates(design, rows, eta, sd, responses, errors, residuals)
+
+
+def _chosen_rows(design: Design, rng: np.random.Generator) -> Ints:
+    """All the rows, or random runs of them that keep the finest batch's levels together."""
+    if design.n <= MOST_ROWS:
+        return np.arange(design.n)
+    batches = [term for term in design.batches if 2 * term.levels <= design.n]
+    finest = max((t.block for t in batches), key=lambda b: b.levels, default=constant(design.n))
+    order = np.argsort(finest.codes, kind="stable")
+    runs = rng.choice(design.n // _RUN_OF_ROWS, MOST_ROWS // _RUN_OF_ROWS, replace=False)
+    return np.sort(order[(runs[:, None] * _RUN_OF_ROWS + np.arange(_RUN_OF_ROWS)).ravel()])
+
+
+def _refitted_blocks(design: Design, rows: Ints) -> list[Block]:
+    """The terms that are cheap to refit and leave residuals. The others keep their drawn values."""
+    blocks = [constant(len(rows))]
+    for term in design.terms:
+        block = term.block.take(rows)
+        blocks.append(renumber(block.codes, block.levels)._replace(values=block.values))
+    largest, *others = maximal([b for b in blocks if b.levels == 1 or b.levels <= 0.7 * len(rows)])
+    chosen, room = [largest, blocks[0]], _MOST_CROSSED_LEVELS
+    for block in reversed(others):
+        is_slope_of_largest = np.array_equal(block.codes, largest.codes)
+        room -= 0 if is_slope_of_largest else block.levels
+        if is_slope_of_largest or room >= 0:
+            chosen.append(block)
+    return chosen

@@ -1,0 +1,177 @@
+"""Rows to predict, read against a design: levels matched by label, covariates by expression."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesanova.arrays import Bools, Floats, Ints
+from bayesanova.data.read import column_names, read_table
+from bayesanova.data.table import Table
+from bayesanova.design.design import Design
+from bayesanova.design.expressions import Expression
+from bayesanova.design.terms import Factor, Term, cell_labels
+from bayesanova.errors import AnovaError, unknown
+from bayesanova.linalg.blocks import Block, constant, cross, renumber
+
+_NEW_LEVELS = "To draw it from its batch as a new level, pass new_levels=True."
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    """A table's complete rows, which `kept` marks among those of `index`.
+
+    blocks:   each term's columns, uncentred. Codes from `Term.levels` up are new levels.
+    size:     trials or weights, as in `Design.size`; 1 if the table does not give them.
+    residual: each row's place in `Design.residual_names`.
+    """
+
+    index: pd.Index
+    kept: Bools
+    blocks: Mapping[str, Block]
+    offset: Floats
+    size: Floats
+    residual: Ints
+
+
+def own_rows(design: Design) -> NewRows:
+    """The rows that the design was made from."""
+    return NewRows(
+        design.index,
+        design.kept,
+        {term.name: term.block for term in design.terms},
+        np.zeros(design.n) if design.offset is None else design.offset,
+        design.size,
+        (design.sigma_by or constant(design.n)).codes,
+    )
+
+
+def read_new_rows(design: Design, data: Any, new_levels: bool, observation: bool) -> NewRows:
+    """Another table's rows. What only the noise depends on is read for an `observation` alone."""
+    size = _size_expression(design, data) if observation else None
+    sigma_by = design.sigma_by if observation else None
+    expressions = [*(c.expression for c in design.covariates.values()), design.offset_sum, size]
+    numeric = [column for e in expressions if e is not None for column in e.columns]
+    names = [*design.factors, *numeric, *([sigma_by.name] if sigma_by else [])]
+    # A model with no predictor needs a column only to count the rows.
+    table = read_table(data, names or column_names(data)[:1])
+    kept = np.ones(len(table), dtype=bool)
+    for name in names:
+        kept &= ~table.columns[name].missing
+    if not kept.any():
+        raise AnovaError("The table to predict has no row with every predictor. Fill in the gaps.")
+
+    reader = _Reader(table, kept)
+    factors = {name: reader.matched(factor, new_levels) for name, factor in design.factors.items()}
+    values = {name: reader.evaluate(c.expression) for name, c in design.covariates.items()}
+    blocks = {}
+    for term in design.terms:
+        block = reader.levels(term, factors, new_levels) if term.factors else constant(reader.count)
+        columns = [values[covariate.name] for covariate in term.covariates]
+        blocks[term.name] = block._replace(values=reduce(np.multiply, columns) if columns else None)
+    return NewRows(
+        table.index,
+        kept,
+        blocks,
+        reader.evaluate(design.offset_sum) if design.offset_sum else np.zeros(reader.count),
+        reader.sizes(size, design) if size else np.ones(reader.count),
+        reader.residual_codes(sigma_by) if sigma_by else constant(reader.count).codes,
+    )
+
+
+def _size_expression(design: Design, data: Any) -> Expression | None:
+    """The trials or the weights, if the table has their columns."""
+    written = design.observed.expression
+    if written.kind == "call" and written.head == "cbind":
+        size = Expression("operator", "+", written.arguments)
+    elif design.options.weights is not None:
+        size = Expression("column", design.options.weights)
+    else:
+        return None
+    try:
+        read_table(data, size.columns)
+    except AnovaError:
+        return None
+    return size
+
+
+class _Reader:
+    """The complete rows of a table, with errors that name the row at fault."""
+
+    def __init__(self, table: Table, kept: Bools) -> None:
+        self.table, self.kept, self.count = table, kept, int(kept.sum())
+
+    def _first(self, bad: Bools) -> str:
+        return self.table.row_name(int(np.flatnonzero(self.kept)[bad.argmax()]))
+
+    def evaluate(self, expression: Expression) -> Floats:
+        columns = {k: self.table.columns[k].numbers()[self.kept] for k in expression.columns}
+        values = expression.evaluate(columns)
+        if (bad := ~np.isfinite(values)).any():
+            raise AnovaError(f"'{expression}' is not finite in {self._first(bad)}. Correct it.")
+        return values
+
+    def sizes(self, expression: Expression, design: Design) -> Floats:
+        size = self.evaluate(expression)
+        size = size if design.family.is_continuous else np.rint(size)
+        if (bad := size <= 0).any():
+            raise AnovaError(
+                f"A new observation needs '{expression}' above zero, unlike {self._first(bad)}."
+            )
+        return size
+
+    def matched(self, factor: Factor, new_levels: bool, remedy: str = _NEW_LEVELS) -> Factor:
+        """The factor on these rows, with any new labels after its own."""
+        codes, labels = self.table.columns[factor.name].levels()
+        codes = codes[self.kept]
+        places = _places(labels, factor.labels)
+        if (is_new := places[codes] < 0).any() and not new_levels:
+            label = labels[codes[is_new.argmax()]]
+            what = f"level of '{factor.name}' in the fit, as {self._first(is_new)} has, called"
+            raise AnovaError(f"{unknown(what, label, factor.labels)} {remedy}")
+        new = np.flatnonzero(places < 0)
+        places[new] = factor.levels + np.arange(len(new))
+        return Factor(factor.name, places[codes], (*factor.labels, *(labels[k] for k in new)))
+
+    def residual_codes(self, sigma_by: Factor) -> Ints:
+        return self.matched(sigma_by, False, "A new level has no residual SD of its own.").codes
+
+    def levels(self, term: Term, matched: Mapping[str, Factor], new_levels: bool) -> Block:
+        """Each row's level of a batch."""
+        factors = tuple(matched[factor.name] for factor in term.factors)
+        cells = np.vstack([term.cells, np.column_stack([factor.codes for factor in factors])])
+        groups = cross([Block(cells[:, k], factor.levels) for k, factor in enumerate(factors)])
+        level = np.full(groups.levels, -1)
+        level[groups.codes[: term.levels]] = np.arange(term.levels)
+        rows = groups.codes[term.levels :]
+        codes = level[rows]
+        if (is_new := codes < 0).any() and not new_levels:
+            (label,) = cell_labels(factors, cells[[term.levels + is_new.argmax()]])
+            raise AnovaError(
+                f"The fit has no data for level '{label}' of '{term.name}', which "
+                f"{self._first(is_new)} has. {_NEW_LEVELS}"
+            )
+        new = renumber(rows[is_new], groups.levels)
+        codes[is_new] = term.levels + new.codes
+        return Block(codes, term.levels + new.levels)
+
+
+def _places(labels: tuple[str, ...], known: tuple[str, ...]) -> Ints:
+    """Each label's place among the known ones, or -1.
+
+    A number may be spelt another way, as 2 for 2.0, if neither side has two spellings of it.
+    """
+    places = pd.Index(known).get_indexer(list(labels))
+    if (places < 0).any():
+        mine, theirs = (
+            pd.to_numeric(pd.Series(side), errors="coerce").dropna().drop_duplicates(keep=False)
+            for side in (labels, known)
+        )
+        # Long codes that differ only past a float's precision are not the same number.
+        mine = mine[mine.abs() < 2**53]
+        same = mine.map(pd.Series(theirs.index, index=theirs)).dropna()
+        places[same.index] = same
+    return np.asarray(places)

@@ -1,0 +1,1 @@
+"""Means, contrasts, effects and predictions, from posterior draws or a likelihood solution."""

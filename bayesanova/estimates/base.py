@@ -1,0 +1,115 @@
+"""What posterior draws and a likelihood solution both offer to the tables built on them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesanova.arrays import Bools, Floats, Ints
+from bayesanova.design.design import Design
+from bayesanova.design.new_rows import NewRows
+from bayesanova.estimates.combinations import Combinations
+from bayesanova.estimates.comparisons import Comparisons
+from bayesanova.estimates.nesting import Nesting
+from bayesanova.estimates.residuals import row_residuals
+from bayesanova.estimates.scales import Transform
+from bayesanova.notes import Note, warn
+
+
+class State(NamedTuple):
+    """One value of every parameter: each row's linear predictor and residual SD, and the shape."""
+
+    eta: Floats
+    sd: Floats
+    shape: float
+
+
+class Estimates(ABC):
+    """Summaries of linear combinations. Tables have `estimate, low, high` and a plain index.
+
+    centred: whether bare batches of slopes multiply `Term.centred_block` rather than `Term.block`.
+    """
+
+    design: Design
+    seed: int
+    centred: bool
+
+    @cached_property
+    def nesting(self) -> Nesting:
+        return Nesting(self.design)
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """A fresh stream that depends only on the fit's seed and on what it is for."""
+        return np.random.default_rng([self.seed, *purpose.encode()])
+
+    @property
+    @abstractmethod
+    def eta(self) -> Floats:
+        """The point estimate of each complete row's linear predictor, offset included."""
+
+    @property
+    @abstractmethod
+    def noise(self) -> tuple[Floats, float]:
+        """Point estimates of each complete row's residual SD, and of the family's shape."""
+
+    @abstractmethod
+    def states(self, rng: np.random.Generator, count: int) -> Iterator[State]:
+        """Draws of the parameters, given the data."""
+
+    @abstractmethod
+    def summarise(self, rows: Combinations, prob: float) -> pd.DataFrame:
+        """The combinations themselves."""
+
+    @abstractmethod
+    def compare(
+        self, rows: Combinations, comparisons: Comparisons, back: Transform | None, prob: float
+    ) -> pd.DataFrame:
+        """Contrasts of the combinations, after taking each through `back`."""
+
+    @abstractmethod
+    def observe(self, rows: Combinations, new: NewRows, prob: float) -> pd.DataFrame:
+        """A new observation for each combination, as a proportion if it is binomial."""
+
+    @abstractmethod
+    def gap_notes(self, rows: Combinations, table: pd.DataFrame) -> list[Note]:
+        """What became of the rows of a labelled table that rest on cells without data."""
+
+    def letters(self, rows: Combinations, table: pd.DataFrame, families: Ints, prob: float) -> None:  # noqa: B027
+        """Add compact letters to a table of means, where the analysis has tests."""
+
+    def residuals(self, kind: str) -> Floats:
+        """Residuals of the complete rows; see `Result.residuals`."""
+        return row_residuals(self.design, kind, self.eta, *self.noise, self.rng("residuals"))
+
+    def simulate(self, count: int) -> Floats:
+        """Data sets × complete rows, like `design.observed.values`, each from its own draw."""
+        rng, family = self.rng("simulate"), self.design.family
+        simulated = np.empty((count, self.design.n))
+        for row, (eta, sd, shape) in zip(simulated, self.states(rng, count), strict=True):
+            row[:] = family.draw(rng, family.link.inverse(eta), self.design.size, sd, shape)
+        return simulated
+
+    def linear_predictor(self, coefficients: Floats) -> Floats:
+        """Each complete row's linear predictor under one vector of coefficients."""
+        design = self.design
+        eta = np.full(design.n, coefficients[0]) + (0 if design.offset is None else design.offset)
+        for term in design.terms:
+            block = term.centred_block if self.centred else term.block
+            eta += block.times(coefficients[design.slices[term.name]])
+        return eta
+
+
+def with_notes(table: pd.DataFrame, notes: Iterable[Note]) -> pd.DataFrame:
+    """A finished table: its notes are in its `attrs`, and the serious ones have been raised."""
+    table.attrs["notes"] = (*notes, *table.attrs.get("notes", ()))
+    warn(table.attrs["notes"])
+    return table
+
+
+def labels_of(table: pd.DataFrame, chosen: Bools) -> list[str]:
+    """Some rows of a table, as a note names them."""
+    labels = table.index[chosen].tolist()
+    return [", ".join(label) if isinstance(label, tuple) else label for label in labels]

@@ -1,0 +1,129 @@
+"""Linear combinations of the coefficients: what every mean, effect and prediction is."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, hstack, vstack
+
+from bayesanova.arrays import Bools, Floats, Ints
+from bayesanova.design.design import Design
+from bayesanova.design.new_rows import NewRows
+from bayesanova.design.terms import Term
+from bayesanova.linalg.blocks import Block, constant, cross, sparse
+
+type Sparse = Any
+
+_ROUNDING = 1e-12
+
+
+class Part(NamedTuple):
+    """One term's contribution; the intercept's if `term` is None.
+
+    Row i takes `use.values[i]` times row `use.codes[i]` of `weights`. The columns of `weights` are
+    the term's levels and then any levels without data.
+    """
+
+    term: Term | None
+    use: Block
+    weights: Sparse
+
+
+@dataclass(frozen=True, eq=False)
+class Combinations:
+    """The rows of `mix @ basis`, kept apart so that an average that many rows share is held once.
+
+    The first `seen` columns are laid out by `design.slices`. The rest are levels without data,
+    and `unseen` says which of them belong to each batch.
+    """
+
+    mix: Sparse
+    basis: Sparse
+    seen: int
+    unseen: Mapping[str, slice]
+
+    def __len__(self) -> int:
+        return int(self.mix.shape[0])
+
+    def take(self, rows: Ints | slice) -> "Combinations":
+        return replace(self, mix=self.mix[rows])
+
+    def combined(self, weights: Sparse) -> "Combinations":
+        """Weighted sums of the rows."""
+        return replace(self, mix=weights @ self.mix)
+
+    def centred_within(self, groups: Block) -> "Combinations":
+        """Each row less the mean of its group."""
+        members = sparse([groups])
+        means = sparse([groups._replace(values=1 / groups.sums()[groups.codes])]).T @ self.mix
+        mix = hstack([self.mix, -members], format="csr")
+        return replace(self, mix=mix, basis=vstack([self.basis, means @ self.basis], format="csr"))
+
+    def matrix(self) -> Sparse:
+        """The weights of the coefficients."""
+        return self.mix @ self.basis[:, : self.seen]
+
+    def unseen_weights(self, name: str) -> Sparse:
+        """The weights of a batch's levels without data."""
+        return self.mix @ self.basis[:, self.unseen[name]]
+
+    def lacking(self, name: str) -> Bools:
+        """Which rows rest on a level of this batch that has no data."""
+        return np.asarray(abs(self.unseen_weights(name)).sum(axis=1) > _ROUNDING)
+
+
+def assemble(design: Design, parts: Sequence[Part]) -> Combinations:
+    """The sum of some parts, with at most one for each term."""
+    width = design.coefficient_count
+    unseen: dict[str, slice] = {}
+    columns = []
+    for term, _, weights in parts:
+        own = slice(0, 1) if term is None else design.slices[term.name]
+        extra = weights.shape[1] - (own.stop - own.start)
+        columns.append(np.r_[own, width : width + extra][weights.indices])
+        if term is not None and extra:
+            unseen[term.name] = slice(width, width + extra)
+            width += extra
+    lengths = np.concatenate([[0], *(np.diff(part.weights.indptr) for part in parts)])
+    data = np.concatenate([part.weights.data for part in parts])
+    shape = (len(lengths) - 1, width)
+    basis = csr_array((data, np.concatenate(columns), lengths.cumsum()), shape=shape)
+    return Combinations(sparse([p.use for p in parts]), basis, design.coefficient_count, unseen)
+
+
+def direct(term: Term | None, use: Block) -> Part:
+    """The part in which each row takes one level. Codes past the term's own are new levels."""
+    return Part(term, use, sparse([Block(np.arange(use.levels), use.levels)]))
+
+
+def pruned(matrix: Sparse) -> tuple[Sparse, Ints]:
+    """A CSR array without its empty columns, and the columns that remain."""
+    used = np.zeros(matrix.shape[1], dtype=bool)
+    used[matrix.indices] = True
+    columns = np.flatnonzero(used)
+    parts = (matrix.data, (used.cumsum() - 1)[matrix.indices], matrix.indptr)
+    return csr_array(parts, shape=(matrix.shape[0], len(columns))), columns
+
+
+def chunks(costs: Floats | Ints, budget: float) -> list[slice]:
+    """Runs of rows whose costs add up to about `budget`."""
+    starts = np.unique(np.cumsum(costs) // budget, return_index=True)[1].tolist()
+    return [slice(*ends) for ends in zip(starts, [*starts[1:], len(costs)], strict=False)]
+
+
+def at_rows(design: Design, new: NewRows, centred: bool) -> tuple[Combinations, Ints]:
+    """The distinct linear predictors of some rows, without offsets, and which one each row has."""
+    one = constant(len(new.offset))
+    blocks = list(new.blocks.values())
+    alike = Block(np.arange(len(one.codes)), len(one.codes))
+    if all(block.values is None for block in blocks):
+        alike = cross([one, *blocks])
+    first = alike.representatives()
+    parts = [direct(None, one.take(first))]
+    for term in design.terms:
+        block = new.blocks[term.name].take(first)
+        if centred and term.centre:
+            block = block._replace(values=block.multipliers - term.centre)
+        parts.append(direct(term, block))
+    return assemble(design, parts), alike.codes

@@ -1,0 +1,204 @@
+"""Estimates from posterior draws."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bayesanova.arrays import Floats, Ints
+from bayesanova.bayes.posterior import Posterior
+from bayesanova.bayes.specification import Specification
+from bayesanova.design.new_rows import NewRows, own_rows
+from bayesanova.design.terms import Term
+from bayesanova.errors import listed
+from bayesanova.estimates import shares
+from bayesanova.estimates.base import Estimates, State, labels_of
+from bayesanova.estimates.combinations import Combinations, at_rows, pruned
+from bayesanova.estimates.comparisons import Comparisons
+from bayesanova.estimates.quantiles import affordable_draws, interval_table, runs
+from bayesanova.estimates.residuals import per_trial
+from bayesanova.estimates.scales import Transform
+from bayesanova.notes import Note
+
+_DISTINCT_NORMALS = 256
+
+
+class Drawn(Estimates):
+    """Every estimate is computed draw by draw, and summarised by its median and quantiles."""
+
+    centred = True
+
+    def __init__(self, specification: Specification, posterior: Posterior) -> None:
+        self.specification, self.posterior = specification, posterior
+        self.design, self.seed = specification.design, posterior.seed
+        self._coefficients = posterior.coefficients.reshape(-1, self.design.coefficient_count)
+
+    def shares(self, prob: float = 0.95) -> pd.DataFrame:
+        """Each row's share of the variation among the levels at hand."""
+        return shares.shares(self.design, self.posterior, prob)
+
+    def icc(self, prob: float = 0.95) -> pd.DataFrame:
+        """Each random batch's share of the random variance."""
+        return shares.icc(self.design, self.posterior, prob)
+
+    def _thinned(self, draws: Floats) -> Floats:
+        """The draws that go with the coefficients', with the chains end to end."""
+        return draws[:, :: self.posterior.thin].reshape(-1, *draws.shape[2:])
+
+    @cached_property
+    def _sigma(self) -> Floats:
+        return self._thinned(self.posterior.sigma)
+
+    @cached_property
+    def _residual_sd(self) -> Floats:
+        """Draws × residual rows, or a column of ones for a family that has none."""
+        if not self.design.residual_names:
+            return np.ones((len(self._sigma), 1))
+        return self._sigma[:, len(self.design.terms) :]
+
+    @cached_property
+    def _shape(self) -> Floats:
+        shape = self.design.family.shape
+        if shape is None:
+            return np.ones(len(self._sigma))
+        return self._thinned(self.posterior.extras[shape.name])
+
+    @cached_property
+    def eta(self) -> Floats:
+        new = own_rows(self.design)
+        rows, places = at_rows(self.design, new, self.centred)
+        if len(self._used(len(rows))) < len(self._coefficients):
+            return self.linear_predictor(self._coefficients.mean(axis=0))
+        return np.asarray(self.summarise(rows, 0.5)["estimate"].to_numpy()[places] + new.offset)
+
+    @cached_property
+    def noise(self) -> tuple[Floats, float]:
+        sd = np.median(self._residual_sd, axis=0)[own_rows(self.design).residual]
+        return sd, float(np.median(self._shape))
+
+    def states(self, rng: np.random.Generator, count: int) -> Iterator[State]:
+        residual = own_rows(self.design).residual
+        for draw in rng.choice(len(self._sigma), count, replace=count > len(self._sigma)):
+            eta = self.linear_predictor(self._coefficients[draw])
+            yield State(eta, self._residual_sd[draw][residual], float(self._shape[draw]))
+
+    def summarise(self, rows: Combinations, prob: float) -> pd.DataFrame:
+        used = self._used(len(rows))
+        values = self._evaluator(rows, used)
+        table = interval_table((values(run) for run in runs(len(rows), len(used))), prob)
+        if len(used) < len(self._coefficients):
+            # The mean of all the draws costs one product, and beats the median of a few.
+            mean = self._coefficients.mean(axis=0)
+            table["estimate"] = rows.mix @ (rows.basis[:, : rows.seen] @ mean)
+        return self._noted(table, used)
+
+    def compare(
+        self, rows: Combinations, comparisons: Comparisons, back: Transform | None, prob: float
+    ) -> pd.DataFrame:
+        used = self._used(max(len(rows), len(comparisons)))
+        values = self._evaluator(rows, used)
+
+        def contrasts(run: slice) -> Floats:
+            weights, means = pruned(comparisons.weights[run])
+            return np.asarray(weights @ (values(means) if back is None else back(values(means))))
+
+        regions = {"prob_positive": (0.0, np.inf)}
+        if comparisons.rope is not None:
+            regions["prob_rope"] = comparisons.rope
+        table = interval_table(map(contrasts, runs(len(comparisons), len(used))), prob, regions)
+        notes = []
+        if comparisons.adjust not in (None, "none"):
+            text = (
+                "adjust= is for p values and is ignored here: a Bayesian fit allows for many "
+                "comparisons by pooling the levels of each batch."
+            )
+            notes.append(Note("no-adjustment", text))
+        return self._noted(table, used, *notes)
+
+    def observe(self, rows: Combinations, new: NewRows, prob: float) -> pd.DataFrame:
+        used = self._used(len(rows))
+        values, rng, family = self._evaluator(rows, used), self.rng("observe"), self.design.family
+        sd, shape = self._residual_sd[used].T, self._shape[used]
+
+        def observations(run: slice) -> Floats:
+            mean = family.link.inverse(values(run) + new.offset[run, None])
+            size = new.size[run, None]
+            drawn = family.draw(rng, mean, size, sd[new.residual[run]], shape)
+            return np.asarray(per_trial(family, drawn, size), dtype=np.float64)
+
+        return self._noted(
+            interval_table(map(observations, runs(len(rows), len(used))), prob), used
+        )
+
+    def gap_notes(self, rows: Combinations, table: pd.DataFrame) -> list[Note]:
+        return [
+            Note(
+                "empty-cell-drawn",
+                f"'{name}' has cells without data, so for {listed(labels_of(table, lacking))} "
+                "they are drawn from the batch. Those estimates rest on the model as well as on "
+                "the data.",
+                serious=True,
+            )
+            for name in rows.unseen
+            if (lacking := rows.lacking(name)).any()
+        ]
+
+    def _used(self, rows: int) -> Ints:
+        """The draws that a table of this many rows is computed from, spread over the chains."""
+        total = len(self._coefficients)
+        count = min(total, affordable_draws(rows))
+        return np.arange(count) * total // count
+
+    def _noted(self, table: pd.DataFrame, used: Ints, *notes: Note) -> pd.DataFrame:
+        if len(used) < len(self._coefficients):
+            text = (
+                f"To keep so large a table quick, its intervals use {len(used):,} of the "
+                f"{len(self._coefficients):,} draws. Ask for fewer rows to use them all."
+            )
+            notes += (Note("fewer-draws", text),)
+        table.attrs["notes"] = notes
+        return table
+
+    def _evaluator(self, rows: Combinations, used: Ints) -> Callable[[slice | Ints], Floats]:
+        """A function from some of the rows to their draws, as rows × draws."""
+        mix, needed = pruned(rows.mix)
+        basis = rows.basis[needed]
+        seen, columns = pruned(basis[:, : rows.seen])
+        known = seen @ self._coefficients[np.ix_(used, columns)].T
+        new = [
+            (basis[:, own], self._new_levels(self.design.term(name), own, used))
+            for name, own in rows.unseen.items()
+        ]
+
+        def values(run: slice | Ints) -> Floats:
+            total: Floats = mix[run] @ known
+            for weights, draw in new:
+                some, averages = pruned(mix[run])
+                weights, levels = pruned(weights[averages])
+                total += some @ (weights @ draw(levels))
+            return total
+
+        return values
+
+    def _new_levels(self, term: Term, own: slice, used: Ints) -> Callable[[Ints], Floats]:
+        """A function from new levels of a batch to their draws, the same whenever it is asked."""
+        bar = next(bar for bar in self.design.bars if term in bar) if term.correlated else (term,)
+        loadings = np.linalg.cholesky(self._correlation(bar)[used])[:, bar.index(term)].T
+        loadings = loadings * self._sigma[used, self.design.terms.index(term)]
+        count = own.stop - own.start
+        # Random signs on a few rows of normals give any number of uncorrelated ones cheaply.
+        shape = (len(bar), min(count, _DISTINCT_NORMALS), len(used))
+        rng = self.rng(f"new levels of {bar[0].name}")
+        normals = (rng.standard_normal(shape) * loadings[:, None]).sum(axis=0)
+        signs = rng.choice([-1.0, 1.0], (count // _DISTINCT_NORMALS + 1, len(used)))
+        return lambda k: normals[k % _DISTINCT_NORMALS] * signs[k // _DISTINCT_NORMALS]
+
+    def _correlation(self, bar: tuple[Term, ...]) -> Floats:
+        """Draws of the correlation matrix of one bar's batches."""
+        matrix = np.tile(np.eye(len(bar)), (len(self._sigma), 1, 1))
+        for i, j in zip(*np.triu_indices(len(bar), 1), strict=True):
+            place = self.specification.correlation_names.index(f"{bar[i].name},{bar[j].name}")
+            draws = self._thinned(self.posterior.extras["correlation"])[:, place]
+            matrix[:, i, j] = matrix[:, j, i] = draws * (1 - 1e-12)
+        return matrix

@@ -1,0 +1,90 @@
+"""The intercept and slopes, and the levels of a batch."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bayesanova.design.terms import INTERCEPT, Term
+from bayesanova.estimates.averaging import averaged, held_parts
+from bayesanova.estimates.base import Estimates, with_notes
+from bayesanova.estimates.cells import Cells
+from bayesanova.estimates.combinations import Combinations, Part, assemble, direct
+from bayesanova.estimates.grid import reference_grid
+from bayesanova.estimates.nesting import Nesting, factor_names
+from bayesanova.linalg.blocks import Block, constant
+
+
+def coefficients(estimates: Estimates, prob: float) -> pd.DataFrame:
+    """See `Result.coefficients`."""
+    design = estimates.design
+    names = pd.Index([INTERCEPT, *(term.name for term in design.covariate_terms)], name="source")
+    # Which covariates each row is the slope of; the intercept is the slope of none.
+    slopes = [set(), *(set(term.covariates) for term in design.covariate_terms)]
+    is_intercept = (np.arange(len(names)) == 0).astype(np.float64)
+    parts = [direct(None, constant(len(names))._replace(values=is_intercept))]
+    for term in design.terms:
+        if not term.random:
+            values = np.array([own == set(term.covariates) for own in slopes], dtype=np.float64)
+            values -= estimates.centred * term.centre * is_intercept
+            parts.append(averaged(estimates.nesting, Cells(len(names), {}), term, values))
+    return _table(estimates, assemble(design, parts), names, prob)
+
+
+def effects(estimates: Estimates, name: str, prob: float) -> pd.DataFrame:
+    """See `Result.effects`."""
+    design = estimates.design
+    term = design.term(name)
+    if not term.is_batch:
+        return coefficients(estimates, prob).loc[[term.name]]
+    if term.random:
+        rows = assemble(design, [direct(term, Block(np.arange(term.levels), term.levels))])
+    else:
+        rows = _deviations(estimates.nesting, term, estimates.centred)
+    return _table(estimates, rows, pd.Index(term.labels, name=term.name), prob)
+
+
+def _deviations(nesting: Nesting, term: Term, centred: bool) -> Combinations:
+    """A fixed batch's marginal means, or slopes, less those of the fixed terms above it."""
+    design = nesting.design
+    grid = reference_grid(nesting, factor_names(term))
+    # Any other term's share of the means is swept out below, so it need not be added.
+    finer = [
+        other
+        for other in design.batches
+        if not other.random
+        and set(other.covariates) >= set(term.covariates)
+        and set(factor_names(term)) <= {*factor_names(other), *_coarser_factors(nesting, other)}
+    ]
+    parts: list[Part] = []
+    for other in finer:
+        further = tuple(c for c in other.covariates if c not in term.covariates)
+        (part,) = held_parts(
+            nesting, grid, [replace(other, covariates=further)], centred and not term.covariates
+        )
+        parts.append(part._replace(term=other))
+    rows = assemble(design, parts)
+    for names in _margins(nesting, term):
+        rows = rows.centred_within(grid.cells.only(names).groups())
+    return rows.take(Cells.of(term).matches(grid.cells)[1])
+
+
+def _coarser_factors(nesting: Nesting, term: Term) -> list[str]:
+    return [*nesting.implied(term), *(k for f in term.factors for k in nesting.coarser[f.name])]
+
+
+def _margins(nesting: Nesting, term: Term) -> Iterator[list[str]]:
+    """The factors of each largest fixed margin within which a batch's effects sum to zero."""
+    design = nesting.design
+    above = [other for other in map(design.term, term.within) if not other.random]
+    covered = {name for other in above for name in other.within}
+    yield from (factor_names(other) for other in above if other.name not in covered)
+    common = [set(other.covariates) for other in design.covariate_terms]
+    if not above and (not term.covariates or set(term.covariates) in common):
+        yield []
+
+
+def _table(estimates: Estimates, rows: Combinations, index: pd.Index, prob: float) -> pd.DataFrame:
+    table = estimates.summarise(rows, prob).set_axis(index)
+    return with_notes(table, estimates.gap_notes(rows, table))

@@ -1,0 +1,157 @@
+"""The reference grid: the combinations of levels and values at which a user asks for means."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesanova.arrays import Floats, Ints
+from bayesanova.data.table import spell_number
+from bayesanova.design.design import Design
+from bayesanova.design.terms import INTERCEPT, Factor, cell_labels
+from bayesanova.errors import AnovaError, listed, unknown
+from bayesanova.estimates.cells import Cells
+from bayesanova.estimates.nesting import Nesting
+from bayesanova.linalg.blocks import Block
+
+type Names = str | Sequence[str] | None
+type Settings = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """One row for each mean, with the `by` factors slowest.
+
+    A numeric column that the user named counts as a factor whose levels are its `numbers`.
+
+    cells: each row's level of every factor that is set, whether named or implied by nesting.
+    """
+
+    cells: Cells
+    term: tuple[Factor, ...]
+    by: tuple[Factor, ...]
+    numbers: Mapping[str, Floats]
+
+    @cached_property
+    def families(self) -> Block:
+        """The rows that are compared with one another share a code."""
+        return self.cells.only(factor.name for factor in self.by).groups()
+
+    @cached_property
+    def levels(self) -> Factor:
+        """The term's combinations, as one factor over the rows."""
+        groups = self.cells.only(factor.name for factor in self.term).groups()
+        if not self.term:
+            return Factor(INTERCEPT, groups.codes, (INTERCEPT,))
+        first = groups.representatives()
+        cells = np.column_stack([self.cells.codes[factor.name][first] for factor in self.term])
+        name = ":".join(factor.name for factor in self.term)
+        return Factor(name, groups.codes, cell_labels(self.term, cells))
+
+    def index(self, inner: Factor | None = None, rows: Ints | slice = slice(None)) -> pd.Index:
+        """Labels for a table: the `by` levels of some rows, and within them `inner` or the term."""
+        inner = inner or self.levels
+        if not self.by:
+            return pd.Index(inner.labels, name=inner.name).take(inner.codes)
+        factors = [*self.by, inner]
+        return pd.MultiIndex(
+            levels=[factor.labels for factor in factors],
+            codes=[*(self.cells.codes[factor.name][rows] for factor in self.by), inner.codes],
+            names=[factor.name for factor in factors],
+        )
+
+
+def reference_grid(nesting: Nesting, term: Names, by: Names = None, at: Settings = None) -> Grid:
+    """Every combination of the named levels that the nesting allows, observed or not."""
+    design = nesting.design
+    if not isinstance(at, Mapping | None):
+        raise AnovaError(f"at must map names to values, as in at={{'dose': 2}}; it is {at!r}.")
+    named, outer = _resolve(design, term), _resolve(design, by)
+    named = [name for name in _variables(design) if name in named]
+    if both := [name for name in outer if name in named]:
+        raise AnovaError(f"{listed(both)} cannot be both in the term and in by. Leave one out.")
+    chosen = {_variable(design, key): _as_list(key, value) for key, value in (at or {}).items()}
+    outer += [k for k, values in chosen.items() if len(values) > 1 and k not in named + outer]
+
+    everything = list(dict.fromkeys([*outer, *named, *chosen]))
+    axes = dict(design.factors)
+    numbers: dict[str, Floats] = {}
+    cells = Cells(1, {})
+    for name in everything:
+        if name not in design.factors:
+            numbers[name], axes[name] = _numeric_axis(design, name, chosen.get(name))
+            codes = axes[name].codes
+        elif name in chosen:
+            codes = np.unique([axes[name].code_of(level) for level in chosen[name]])
+        else:
+            continue
+        cells = cells.join(Cells(len(codes), {name: codes}))
+    for bound in nesting.bound_sets([name for name in everything if name in design.factors]):
+        cells = cells.join(nesting.observed(bound))
+        if not cells.count:
+            raise AnovaError(
+                f"The levels chosen with at= never occur together: {listed(sorted(bound))} are "
+                "nested. Fix only the innermost, or choose levels that belong together."
+            )
+    order = np.argsort(cells.only(everything).groups().codes, kind="stable")
+    return Grid(
+        cells.take(order), tuple(axes[k] for k in named), tuple(axes[k] for k in outer), numbers
+    )
+
+
+def column_mean(design: Design, column: str) -> float:
+    """Where a numeric column is held unless the user fixes it."""
+    return float(design.source.columns[column].numbers()[design.kept].mean())
+
+
+def _variables(design: Design) -> list[str]:
+    """The factors, and then the other columns behind the covariates."""
+    behind = [c for covariate in design.covariates.values() for c in covariate.expression.columns]
+    return list(dict.fromkeys([*design.factors, *behind]))
+
+
+def _spellings(design: Design) -> dict[str, str]:
+    forms = ("C({})", "factor({})", "I({})", "{}")
+    return {form.format(name): name for form in forms for name in _variables(design)}
+
+
+def _variable(design: Design, text: object) -> str:
+    name = _spellings(design).get(str(text).strip().replace("`", ""))
+    if name is None:
+        raise unknown("factor or numeric column in the model called", text, _variables(design))
+    return name
+
+
+def _resolve(design: Design, names: Names) -> list[str]:
+    """The variables in "a", "a:b" or a list of such."""
+    texts = [] if names is None else list(names) if isinstance(names, list | tuple) else [names]
+    found = []
+    for text in map(str, texts):
+        if text in _spellings(design):
+            found.append(_variable(design, text))
+        elif text not in (INTERCEPT, "1"):
+            parts = re.findall(r"(?:`[^`]*`|[^:])+", text) or [text]
+            found += [_variable(design, part) for part in parts]
+    return list(dict.fromkeys(found))
+
+
+def _as_list(name: str, value: Any) -> list[Any]:
+    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not values:
+        raise AnovaError(f"at gives no value for '{name}'. Give one or more, or leave it out.")
+    return values
+
+
+def _numeric_axis(design: Design, column: str, values: list[Any] | None) -> tuple[Floats, Factor]:
+    if values is None:
+        mean = column_mean(design, column)
+        return np.array([mean]), Factor(column, np.arange(1), (f"{mean:.6g}",))
+    numbers = pd.to_numeric(pd.Series(values), errors="coerce").astype(float).unique()
+    if not np.isfinite(numbers).all():
+        raise AnovaError(f"'{column}' is a covariate, so at needs numbers for it, not {values}.")
+    labels = tuple(map(spell_number, numbers))
+    return numbers, Factor(column, np.arange(len(numbers)), labels)

@@ -1,0 +1,109 @@
+"""Which factors lie within which, and so which combinations of levels can exist."""
+
+from collections.abc import Collection, Iterable
+from functools import cached_property
+
+from bayesanova.design.design import Design
+from bayesanova.design.terms import Term
+from bayesanova.estimates.cells import Cells
+from bayesanova.linalg.blocks import parents
+
+
+def factor_names(term: Term) -> list[str]:
+    return [factor.name for factor in term.factors]
+
+
+class Nesting:
+    """The factors of a design, each with those that it is nested in."""
+
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        self._observed: dict[frozenset[str], Cells] = {}
+
+    @cached_property
+    def fixed(self) -> list[str]:
+        """The factors that marginal means average over."""
+        used = {name for t in self.design.terms if not t.random for name in factor_names(t)}
+        return [name for name in self.design.factors if name in used]
+
+    @cached_property
+    def coarser(self) -> dict[str, list[str]]:
+        """For each factor, the others that its level determines."""
+        blocks = {name: f.block for name, f in self.design.factors.items()}
+        return {
+            name: [k for k in blocks if k != name and parents(block, blocks[k]) is not None]
+            for name, block in blocks.items()
+        }
+
+    @cached_property
+    def parents(self) -> dict[str, list[str]]:
+        """For each factor, those within whose levels it is averaged. There are no cycles.
+
+        Nesting shows in the data, as unique labels; in the formula, as a factor that appears only
+        with another; or as a fixed interaction that lies within a factor that it does not name.
+        """
+        found: dict[str, list[str]] = {name: [] for name in self.design.factors}
+
+        def nest(child: str, outer: Iterable[str]) -> None:
+            for name in outer:
+                if name not in found[child] and child not in lineage([name], found):
+                    found[child].append(name)
+
+        for name in reversed(found):
+            nest(name, self.coarser[name])
+        company = {name: self._always_with(name) for name in found}
+        for name, others in company.items():
+            nest(name, [other for other in others if name not in company[other]])
+        for term in self.design.batches:
+            *rest, last = factor_names(term)
+            outer = set(self.implied(term)).difference(*(self.coarser[k] for k in [*rest, last]))
+            if outer and not term.random:
+                nest(last, [*rest, *sorted(outer)])
+        return found
+
+    def _always_with(self, name: str) -> list[str]:
+        terms = [names for names in map(factor_names, self.design.terms) if name in names]
+        first = terms[0] if terms else []
+        return [other for other in first if other != name and all(other in t for t in terms)]
+
+    def implied(self, term: Term) -> list[str]:
+        """The factors of a term's coarser batches that it does not name itself."""
+        outer = {name for row in term.within for name in factor_names(self.design.term(row))}
+        return sorted(outer.difference(factor_names(term)))
+
+    def observed(self, names: Collection[str]) -> Cells:
+        """The combinations of these factors that the data hold."""
+        key = frozenset(names)
+        if key not in self._observed:
+            codes = {name: f.codes for name, f in self.design.factors.items() if name in key}
+            self._observed[key] = Cells(self.design.n, codes).distinct()
+        return self._observed[key]
+
+    def bound_sets(self, named: Collection[str]) -> list[set[str]]:
+        """Sets of factors that can take only their observed combinations, once `named` are set.
+
+        Together they cover `named` and every factor that follows from those.
+        """
+        sets = [{name, *self.coarser[name]} for name in named]
+        known = set().union(*sets)
+        for term in self.design.batches:
+            if known.issuperset(factor_names(term)) and (term.random or self.implied(term)):
+                sets.append({*factor_names(term), *self.implied(term)})
+        known = set().union(*sets)
+        sets += [{k, *self.parents[k]} for k in sorted(known) if known.issuperset(self.parents[k])]
+        return sorted(sets, key=len, reverse=True)
+
+
+def lineage(names: Iterable[str], parents: dict[str, list[str]]) -> list[str]:
+    """Some factors and all their ancestors, each after its parents."""
+    ordered: dict[str, None] = {}
+
+    def visit(name: str) -> None:
+        if name not in ordered:
+            for parent in parents.get(name, ()):
+                visit(parent)
+            ordered[name] = None
+
+    for name in names:
+        visit(name)
+    return list(ordered)

@@ -1,0 +1,193 @@
+"""Estimates from a likelihood solution, whose combinations are normal or t."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import diags_array
+
+from bayesanova import limits
+from bayesanova.arrays import Bools, Floats, Ints
+from bayesanova.design.new_rows import NewRows
+from bayesanova.errors import AnovaError, listed
+from bayesanova.estimates.base import Estimates, State, labels_of
+from bayesanova.estimates.combinations import Combinations, chunks
+from bayesanova.estimates.comparisons import Comparisons, all_pairs, pair_count
+from bayesanova.estimates.letters import compact_letters
+from bayesanova.estimates.maximum_t import critical_t
+from bayesanova.estimates.multiplicity import Adjustment
+from bayesanova.estimates.quantiles import affordable_draws, interval_table, runs
+from bayesanova.estimates.residuals import per_trial
+from bayesanova.estimates.scales import Transform, slope, tail_of
+from bayesanova.notes import Note
+from bayesanova.reml.solution import Solution
+
+_WEIGHTS_AT_ONCE = 4_000_000
+_MOST_SIMULATIONS = 10_000
+_FURTHEST_DRAW = 5.0
+
+
+class _Moments(NamedTuple):
+    estimate: Floats
+    se: Floats
+    df: Floats
+
+    def without(self, missing: Bools) -> "_Moments":
+        return _Moments(*(np.where(missing, np.nan, column) for column in self))
+
+    def table(self, critical: Floats) -> pd.DataFrame:
+        low, high = self.estimate - critical * self.se, self.estimate + critical * self.se
+        columns = {"estimate": self.estimate, "low": low, "high": high}
+        return pd.DataFrame(columns | {"se": self.se, "df": self.df})
+
+
+class Normal(Estimates):
+    """A combination that cannot be estimated is missing. New random levels add their variance."""
+
+    centred = False
+    seed = 0
+
+    def __init__(self, solution: Solution) -> None:
+        self.solution, self.design = solution, solution.design
+
+    @property
+    def eta(self) -> Floats:
+        return self.solution.eta
+
+    @cached_property
+    def noise(self) -> tuple[Floats, float]:
+        return np.full(self.design.n, self.solution.residual_sd), 1.0
+
+    def states(self, rng: np.random.Generator, count: int) -> Iterator[State]:
+        for _ in range(count):
+            eta = self.linear_predictor(self.solution.draw(rng, 1)[0])
+            if not self.design.family.is_gaussian:
+                # The normal approximation is wildly wide for a group whose counts are all zero.
+                eta = np.clip(eta, self.eta - _FURTHEST_DRAW, self.eta + _FURTHEST_DRAW)
+            yield State(eta, *self.noise)
+
+    def summarise(self, rows: Combinations, prob: float) -> pd.DataFrame:
+        return self._table(self._moments(rows), prob)
+
+    def compare(
+        self, rows: Combinations, comparisons: Comparisons, back: Transform | None, prob: float
+    ) -> pd.DataFrame:
+        if comparisons.rope is not None:
+            raise AnovaError(
+                "rope= needs posterior probabilities, so use it on a fit from anova(). For an "
+                "equivalence test here, see whether the interval with prob=0.9 lies in the region."
+            )
+        alpha = 2 * tail_of(prob)
+        moments, adjustment, known = self._contrasts(rows, comparisons, back)
+        critical, p = np.full((2, len(comparisons)), np.nan)
+        critical[known] = adjustment.critical(alpha, moments.df[known])
+        p[known] = adjustment.p(moments.estimate[known] / moments.se[known], moments.df[known])
+        table = moments.table(critical).assign(p=p)
+        table.attrs["notes"] = adjustment.notes()
+        return table
+
+    def letters(self, rows: Combinations, table: pd.DataFrame, families: Ints, prob: float) -> None:
+        letters = np.full(len(rows), "", dtype=object)
+        if pair_count(families) > limits.CONTRASTS:
+            text = f"Letters are left blank, as there are over {limits.CONTRASTS:,} pairs of means."
+            table.attrs["notes"] = (Note("no-letters", text),)
+        else:
+            pairs = all_pairs(families)
+            alike = ~self._differ(rows, pairs, 2 * tail_of(prob))
+            estimate = table["estimate"].to_numpy()
+            sizes = np.bincount(families)
+            by_family = np.split(alike, (sizes * (sizes - 1) // 2).cumsum()[:-1])
+            for start, size, own in zip(sizes.cumsum() - sizes, sizes, by_family, strict=True):
+                square = np.zeros((size, size), dtype=bool)
+                square[np.triu_indices(size, 1)] = own
+                means = estimate[start : start + size]
+                order = np.argsort(means, kind="stable")[: np.count_nonzero(~np.isnan(means))]
+                letters[start + order] = compact_letters((square | square.T)[np.ix_(order, order)])
+        table["letters"] = letters
+
+    def observe(self, rows: Combinations, new: NewRows, prob: float) -> pd.DataFrame:
+        mean, se, df = self._moments(rows)
+        eta, family = mean + new.offset, self.design.family
+        if family.is_gaussian:
+            spread = np.sqrt(se**2 + self.solution.residual_sd**2 / new.size)
+            return self._table(_Moments(eta, spread, df), prob)
+        rng, draws = self.rng("observe"), min(_MOST_SIMULATIONS, affordable_draws(len(rows)))
+        normals = rng.standard_normal(draws)
+
+        def observations(run: slice) -> Floats:
+            etas = np.nan_to_num(eta[run, None] + se[run, None] * normals)
+            size = new.size[run, None]
+            with np.errstate(over="ignore"):
+                drawn = family.draw(rng, family.link.inverse(etas), size, 1.0, 1.0)
+            return np.where(np.isnan(eta[run, None]), np.nan, per_trial(family, drawn, size))
+
+        return interval_table(map(observations, runs(len(rows), draws)), prob)
+
+    def gap_notes(self, rows: Combinations, table: pd.DataFrame) -> list[Note]:
+        missing = table["estimate"].isna().to_numpy()
+        if not missing.any():
+            return []
+        empty = [name for name in rows.unseen if not self.design.term(name).random]
+        cause = f"{listed(empty)} has cells without data" if empty else "terms are confounded"
+        text = (
+            f"{listed(labels_of(table, missing))} cannot be estimated, because {cause}. Ask for "
+            "cell means, fix the other factors with at=, or use the Bayesian fit."
+        )
+        return [Note("not-estimable", text, serious=True)]
+
+    def _table(self, moments: _Moments, prob: float) -> pd.DataFrame:
+        return moments.table(critical_t(2 * tail_of(prob), moments.df))
+
+    def _moments(self, rows: Combinations) -> _Moments:
+        sizes = abs(rows.mix).sign() @ np.diff(rows.basis.indptr)
+        pieces = [
+            self.solution.estimate(rows.take(r).matrix()) for r in chunks(sizes, _WEIGHTS_AT_ONCE)
+        ]
+        estimate, se, df = map(np.concatenate, zip(*pieces, strict=True))
+        variance = se**2
+        for terms, covariance in self.solution.bars:
+            if terms[0].name in rows.unseen:
+                weights = [rows.unseen_weights(term.name) for term in terms]
+                for (i, j), entry in np.ndenumerate(covariance):
+                    variance += entry * (weights[i] * weights[j]).sum(axis=1)
+        return _Moments(estimate, np.sqrt(variance), df).without(self._lacking(rows))
+
+    def _lacking(self, rows: Combinations) -> Bools:
+        """Which rows rest on a fixed level without data."""
+        fixed = [name for name in rows.unseen if not self.design.term(name).random]
+        return np.any([np.zeros(len(rows), dtype=bool), *map(rows.lacking, fixed)], axis=0)
+
+    def _contrasts(
+        self, rows: Combinations, comparisons: Comparisons, back: Transform | None
+    ) -> tuple[_Moments, Adjustment, Ints]:
+        """The contrasts, and their adjustment, which covers those at the places given last."""
+        if back is not None:
+            # The delta method: each mean varies as its linear predictor times the slope there.
+            means = self._moments(rows)
+            slopes = np.nan_to_num(slope(back, means.estimate, means.se))
+            rows = rows.combined(diags_array(slopes, format="csr"))
+        contrasts = rows.combined(comparisons.weights)
+        if comparisons.second is None:
+            moments = self._moments(contrasts)
+        else:
+            found = self.solution.differences(rows.matrix(), comparisons.first, comparisons.second)
+            moments = _Moments(*found).without(self._lacking(contrasts))
+        if back is not None:
+            estimate = comparisons.weights @ back(means.estimate)
+            moments = moments._replace(estimate=estimate).without(~np.isfinite(estimate))
+        known = np.flatnonzero(moments.se > 0)
+
+        def covariance(places: Ints) -> Floats:
+            return self.solution.covariance(contrasts.take(places).matrix())
+
+        return moments, Adjustment(comparisons, known, covariance), known
+
+    def _differ(self, rows: Combinations, pairs: Comparisons, alpha: float) -> Bools:
+        """Which pairs Tukey's test tells apart."""
+        differ = np.zeros(len(pairs), dtype=bool)
+        if len(pairs):
+            (estimate, se, df), adjustment, known = self._contrasts(rows, pairs, None)
+            differ[known] = adjustment.p(estimate[known] / se[known], df[known]) < alpha
+        return differ

@@ -1,0 +1,96 @@
+"""Fitted values, residuals, predictions and simulations, aligned with the user's rows."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesanova import limits
+from bayesanova.arrays import Bools, Floats
+from bayesanova.design.design import Design
+from bayesanova.design.new_rows import NewRows, own_rows, read_new_rows
+from bayesanova.errors import AnovaError, LimitError
+from bayesanova.estimates import scales
+from bayesanova.estimates.base import Estimates, with_notes
+from bayesanova.estimates.combinations import at_rows
+from bayesanova.notes import Note
+
+
+def fitted(estimates: Estimates, scale: str) -> pd.Series:
+    """See `Result.fitted`."""
+    design = estimates.design
+    back = scales.to_response(design, scale)
+    values = estimates.eta if back is None else back(estimates.eta)
+    return pd.Series(_aligned(values, design.kept), design.index, name="fitted")
+
+
+def residuals(estimates: Estimates, kind: str) -> pd.Series:
+    """See `Result.residuals`."""
+    design = estimates.design
+    return pd.Series(
+        _aligned(estimates.residuals(kind), design.kept), design.index, name="residual"
+    )
+
+
+def simulate(estimates: Estimates, count: int, scale: str) -> pd.DataFrame:
+    """See `Result.simulate`."""
+    design = estimates.design
+    undo = _observation_scale(design, scale)
+    if not isinstance(count, Integral) or count < 1:
+        raise AnovaError(f"count must be a whole number of data sets, from 1 up; it is {count!r}.")
+    if count > (most := limits.DRAW_BYTES // (8 * len(design.kept))):
+        raise LimitError(f"At most {most:,} data sets of this size fit in memory. Ask for fewer.")
+    values = estimates.simulate(count).T
+    return pd.DataFrame(_aligned(undo(values) if undo else values, design.kept), design.index)
+
+
+def predict(
+    estimates: Estimates, data: Any, new_levels: bool, observation: bool, scale: str, prob: float
+) -> pd.DataFrame:
+    """See `Result.predict`."""
+    design = estimates.design
+    new = own_rows(design) if data is None else read_new_rows(design, data, new_levels, observation)
+    rows, places = at_rows(design, new, estimates.centred)
+    if observation:
+        back = _observation_scale(design, scale)
+        table = estimates.observe(rows.take(places), new, prob)
+    else:
+        back = scales.to_response(design, scale)
+        table = estimates.summarise(rows, prob).take(places)
+        table[scales.LIMITS] += new.offset[:, None]
+    table = scales.transformed(table, back)
+    aligned = pd.DataFrame(_aligned(table.to_numpy(), new.kept), new.index, table.columns)
+    aligned.attrs = table.attrs
+    return with_notes(
+        aligned, [*_row_notes(design, new, table), *scales.scale_notes(design, scale)]
+    )
+
+
+def _observation_scale(design: Design, scale: str) -> scales.Transform | None:
+    """An observation never goes through the link, so only a transformation is left to undo."""
+    return scales.untransform(design) if scales.to_response(design, scale) else None
+
+
+def _aligned(values: Floats, kept: Bools) -> Floats:
+    whole = np.full((len(kept), *values.shape[1:]), np.nan)
+    whole[kept] = values
+    return whole
+
+
+def _row_notes(design: Design, new: NewRows, table: pd.DataFrame) -> list[Note]:
+    notes = []
+    if incomplete := int((~new.kept).sum()):
+        text = f"Rows with a missing value have no prediction: {incomplete:,} of {len(new.kept):,}."
+        notes.append(Note("predict-incomplete", text))
+    counts = {term.name: new.blocks[term.name].levels - term.levels for term in design.batches}
+    if any(counts.values()):
+        where = ", ".join(f"{count:,} of '{name}'" for name, count in counts.items() if count)
+        notes.append(Note("predict-new-levels", f"Some levels are new to the fit: {where}."))
+    if missing := int(table["estimate"].isna().sum()):
+        text = (
+            f"The fixed terms cannot estimate {missing:,} of the rows, which are left missing. A "
+            "new level or an empty cell can be predicted only from a random or a Bayesian batch."
+        )
+        notes.append(Note("not-estimable", text, serious=True))
+    return notes

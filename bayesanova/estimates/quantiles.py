@@ -1,0 +1,44 @@
+"""Summaries of draws, a few rows at a time so that memory stays bounded."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pandas as pd
+
+from bayesanova.arrays import Floats
+from bayesanova.estimates.scales import LIMITS, tail_of
+
+# A table is computed from about this many values, but never from fewer draws than this.
+_VALUES = 40_000_000
+_FEWEST_DRAWS = 400
+_VALUES_AT_ONCE = 1_000_000
+
+
+def affordable_draws(rows: int) -> int:
+    return max(_FEWEST_DRAWS, _VALUES // max(rows, 1))
+
+
+def runs(rows: int, draws: int) -> list[slice]:
+    """The rows, in runs whose draws fit in a few megabytes."""
+    step = max(1, _VALUES_AT_ONCE // draws)
+    return [slice(start, start + step) for start in range(0, rows, step)]
+
+
+def interval_table(
+    pieces: Iterable[Floats], prob: float, regions: Mapping[str, tuple[float, float]] | None = None
+) -> pd.DataFrame:
+    """The median, the interval and the probability of each open region, from rows × draws.
+
+    Each piece is sorted in place, which is quicker than `np.quantile`.
+    """
+    tail, regions = tail_of(prob), regions or {}
+    tables = []
+    for draws in pieces:
+        draws.sort(axis=1)
+        places = np.array([0.5, tail, 1 - tail]) * (draws.shape[1] - 1)
+        below, above = (draws[:, end(places).astype(np.intp)] for end in (np.floor, np.ceil))
+        with np.errstate(invalid="ignore"):
+            points = np.where(above == below, below, below + (places % 1) * (above - below))
+        inside = [((draws > low) & (draws < high)).mean(axis=1) for low, high in regions.values()]
+        tables.append(np.column_stack([points, *inside]))
+    return pd.DataFrame(np.vstack(tables), columns=[*LIMITS, *regions])

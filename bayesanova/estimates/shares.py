@@ -1,0 +1,86 @@
+"""How the variation divides among the rows, draw by draw."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesanova.arrays import Floats
+from bayesanova.bayes.posterior import Posterior
+from bayesanova.design.design import Design
+from bayesanova.design.new_rows import own_rows
+from bayesanova.errors import AnovaError, listed
+from bayesanova.estimates.base import with_notes
+from bayesanova.estimates.quantiles import interval_table
+from bayesanova.notes import Note
+
+
+def share_draws(design: Design, posterior: Posterior) -> Floats:
+    """Draws × rows: the marginal s² × df / levels of each row, over their sum."""
+    weights = [term.unit**2 * term.df / term.levels for term in design.terms]
+    weights += list(_residual_rows(design) * design.residual_df / design.n)
+    parts: Floats = posterior.finite["marginal"].reshape(-1, len(weights)) ** 2 * weights
+    return np.asarray(parts / parts.sum(axis=1, keepdims=True))
+
+
+def shares(design: Design, posterior: Posterior, prob: float) -> pd.DataFrame:
+    notes = []
+    if slopes := [term.name for term in design.terms if term.covariates]:
+        text = f"The slopes of {listed(slopes)} count per SD of their covariate."
+        notes.append(Note("shares-slopes", text))
+    if not design.family.has_residual:
+        text = f"Shares are on the {design.family.link.name} scale, and leave out sampling noise."
+        notes.append(Note("shares-link", text))
+    return _table(share_draws(design, posterior), list(design.row_names), prob, notes)
+
+
+def icc(design: Design, posterior: Posterior, prob: float) -> pd.DataFrame:
+    notes = []
+    effects = [term for term in design.batches if not term.covariates]
+    if not effects:
+        raise AnovaError("An ICC needs a batch of effects, such as (1 | subject); there is none.")
+    random = [term for term in effects if term.random]
+    if not random:
+        text = "No batch of effects is random, so every one counts towards the ICC."
+        notes.append(Note("icc-no-random", text))
+    if any(term.random and term.covariates for term in design.batches):
+        text = "With random slopes the ICC depends on the covariates; here they are zero."
+        notes.append(Note("icc-slopes", text))
+    counted = random or effects
+    variances = posterior.sigma.reshape(-1, len(design.row_names)) ** 2
+    if design.family.has_residual:
+        residual = variances[:, len(design.terms) :] @ _residual_rows(design)
+    else:
+        residual, source = _latent_variance(design, posterior)
+        text = f"The ICC is on the {design.family.link.name} scale, with {source} as the residual."
+        notes.append(Note("icc-link", text))
+    own = variances[:, [design.terms.index(term) for term in counted]]
+    draws = own / (own.sum(axis=1) + residual)[:, None]
+    return _table(draws, [term.name for term in counted], prob, notes)
+
+
+def _residual_rows(design: Design) -> Floats:
+    """The share of the data behind each residual row."""
+    counts = np.bincount(own_rows(design).residual)
+    return np.asarray(counts[: len(design.residual_names)] / design.n)
+
+
+def _latent_variance(design: Design, posterior: Posterior) -> tuple[Any, str]:
+    """The variance that one observation's own noise has on the link scale."""
+    from scipy.special import polygamma
+
+    family = design.family
+    if family.support == "successes":
+        return np.pi**2 / 3, "π²/3"
+    mean = max(design.observed.values.mean(), 0.5 / design.n)
+    if family.shape is None:
+        return np.log1p(1 / mean), "log(1 + 1/mean)"
+    shape = posterior.extras[family.shape.name].ravel()
+    if family.support == "count":
+        return np.log1p(1 / mean + 1 / shape), "log(1 + 1/mean + 1/theta)"
+    return polygamma(1, shape), "trigamma(shape)"
+
+
+def _table(draws: Floats, names: list[str], prob: float, notes: list[Note]) -> pd.DataFrame:
+    table = interval_table([draws.T.copy()], prob)
+    return with_notes(table.set_axis(pd.Index(names, name="source")), notes)
