@@ -20,8 +20,8 @@ from .results.fitting import load as load
 from .results.mixed_model import MixedModel as MixedModel
 from .results.mixed_model import mixed_model as mixed_model
 from .results.preparation import describe as describe
+from .studies.layouts import layout as layout
 from .studies.many import anova_many as anova_many
-from .studies.planning import layout as layout
 from .studies.planning import power as power
 
 __version__: str

@@ -109,7 +109,7 @@ class Skeleton:
         fixed = [self._fixed_in(step) for step in self.steps]
         texts: list[str | None] = []
         for row, names in zip(self.ems, [*fixed, []], strict=True):
-            order = sorted(np.flatnonzero(row[:-1])[::-1], key=lambda k: row[k])
+            order = sorted(np.flatnonzero(row[:-1]), key=lambda k: (round(row[k], 6), -k))
             parts = [(row[k], variances[k]) for k in (-1, *order)]
             parts += [(1.0, f"Q({', '.join(names)})")] if names else []
             texts.append(_sum_in_words(parts) if row[-1] else None)

@@ -9,7 +9,7 @@ import numpy as np
 from bayesanova import limits
 from bayesanova.arrays import Floats, Ints
 from bayesanova.errors import LimitError
-from bayesanova.linalg.blocks import Block, maximal, parents, sparse
+from bayesanova.linalg.blocks import Block, maximal, parents, restrict, sparse
 
 # A column is dependent when less than this share of its squared length is new.
 _TOLERANCE = 1e-10
@@ -134,11 +134,15 @@ class Span:
 
 def essential(blocks: Sequence[Block]) -> list[Block]:
     """Fewer and better-conditioned blocks with the same span, largest first."""
-    kept = maximal(blocks)
-    if all(block.values is not None for block in kept):
-        return kept
-    covariates = [block for block in kept if block.levels == 1 and block.values is not None]
-    batches = kept[: len(kept) - len(covariates)]
+    if all(block.values is not None for block in blocks):
+        return maximal(blocks)
+    batches = maximal([block for block in blocks if block.levels > 1 or block.values is None])
+    covariates = [
+        block
+        for block in blocks
+        if block.levels == 1 and block.values is not None
+        if all(restrict(block, batch) is None for batch in batches)
+    ]
     result = [conditioned(block, batches[:k]) for k, block in enumerate(batches)]
     if covariates:
         spanned = [block.values for block in batches if block.values is not None]
@@ -202,18 +206,17 @@ def _sums(blocks: Sequence[Block], vector: Floats) -> Floats:
 def orthonormal(columns: Sequence[Floats]) -> tuple[list[int], list[Floats]]:
     """Which columns add to the constant and to those before them, and a centred basis of them."""
     kept: list[int] = []
-    basis: list[Floats] = []
+    basis = np.empty((len(columns), len(columns[0]) if columns else 0))
     for k, column in enumerate(columns):
-        left = column - column.mean()
+        left, earlier = column - column.mean(), basis[: len(kept)]
         floor = _TOLERANCE * np.linalg.norm(left) + 1e-14 * np.linalg.norm(column)
         for _ in range(2):
-            for earlier in basis:
-                left = left - (earlier @ left) * earlier
-            left = left - left.mean()
+            left = left - (earlier @ left) @ earlier
+            left -= left.mean()
         if (length := np.linalg.norm(left)) > floor:
+            basis[len(kept)] = left / length
             kept.append(k)
-            basis.append(left / length)
-    return kept, basis
+    return kept, list(basis[: len(kept)])
 
 
 def split_largest(blocks: Sequence[Block]) -> tuple[list[Block], list[Block]]:

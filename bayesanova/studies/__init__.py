@@ -1,0 +1,1 @@
+"""Jobs that fit one design many times: many responses, and planning a study."""
