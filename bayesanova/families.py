@@ -89,6 +89,12 @@ class Family:
     def is_gaussian(self) -> bool:
         return self.name == "gaussian"
 
+    def rough_eta(self, y: Floats, size: Floats) -> Floats:
+        """Each response on the link scale, moved off any boundary so that it is finite."""
+        if self.support == "successes":
+            y = (y + 0.5) / (size + 1)
+        return np.asarray(self.link.forward(y + 0.5 if self.support == "count" else y))
+
     def log_density(self, eta: Any, y: Any, size: Any, a: Any = 1.0, b: Any = 1.0) -> Floats:
         """The full log density of each response. The shape parameter, if any, is `b`."""
         return np.asarray(self.kernel(eta, y, size, a, b) + self.constant(y, size, a, b))

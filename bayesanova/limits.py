@@ -8,7 +8,7 @@ DENSE_COLUMNS = 8_000
 # Coefficient draws are thinned to stay under this many bytes.
 COEFFICIENT_BYTES = 256 * 2**20
 # The draws of sigma and s are never thinned, so their size is capped instead.
-DRAW_BYTES = 2 * 2**30
+DRAW_BYTES = 1024 * 2**20
 CHAINS = 256
 # Rows in a table of means, and in a table of all pairs.
 GRID_CELLS = 1_000_000
@@ -16,3 +16,8 @@ CONTRASTS = 250_000
 # The classical table of an unbalanced design, by an estimate made from its sizes alone.
 CLASSICAL_SECONDS = 60.0
 LAYOUT_ROWS = 10_000_000
+
+
+def draws(chains: int, rows: int) -> int:
+    """The most draws in a chain: each holds a sigma and three kinds of s for every row."""
+    return DRAW_BYTES // (32 * chains * (rows + 1))

@@ -2,9 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
+import numpy as np
+
+from bayesanova import limits
 from bayesanova.arrays import Floats
+from bayesanova.bayes.diagnostics import ess_and_rhat
 
 type Finite = Literal["projected", "marginal", "plain"]
 FINITE_KINDS: tuple[Finite, ...] = ("projected", "marginal", "plain")
@@ -22,6 +27,7 @@ class Posterior:
     extras:       where the model has them: "pooled_scale"; the family's shape under its own name;
                   "correlation", with a column for each of `Specification.correlation_names`.
     sampler:      "collapsed", "nuts" or "external".
+    hit_cap:      whether sampling stopped at its cap on draws, short of convergence.
     """
 
     sigma: Floats
@@ -32,3 +38,25 @@ class Posterior:
     thin: int = 1
     extras: Mapping[str, Floats] = field(default_factory=dict)
     divergences: int = 0
+    hit_cap: bool = False
+
+    @cached_property
+    def diagnostics(self) -> tuple[Floats, Floats]:
+        """Bulk ESS and R-hat of each row's sigma, or a covariate's s, and then of the extras."""
+        rows = np.where(np.isnan(self.sigma), self.finite["projected"], self.sigma)
+        watched = np.dstack([rows, *self.extras.values()])
+        return ess_and_rhat(watched if watched.size else self.coefficients)
+
+    @property
+    def convergence(self) -> tuple[float, float]:
+        """The smallest ESS and the largest R-hat. A chain that never moved counts as the worst."""
+        ess, rhat = self.diagnostics
+        return float(np.fmax(ess, 1.0).min()), float(np.fmin(rhat, np.inf).max())
+
+
+def thinning(chains: int, draws: int, coefficients: int) -> int:
+    """The smallest power of two that keeps the stored coefficient draws within their limit."""
+    thin = 1
+    while thin < draws and 8 * chains * coefficients * -(-draws // thin) > limits.COEFFICIENT_BYTES:
+        thin *= 2
+    return thin

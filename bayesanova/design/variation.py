@@ -27,8 +27,7 @@ def require_residual_variation(design: Design) -> None:
             f"'{response.name}' is constant, so there is no residual variation, or any other, "
             "to analyse."
         )
-    blocks = [constant(design.n), *(term.block for term in design.terms)]
-    if design.residual_df and not _varies_within_cells(design, y) and _fits_exactly(blocks, y):
+    if design.residual_df and fits_within(design, y, rounding_floor(y)):
         spanned = {name for term in design.terms for name in term.within}
         raise AnovaError(
             f"There is no residual variation: '{response.name}' is fitted exactly by "
@@ -41,7 +40,7 @@ def require_residual_variation(design: Design) -> None:
         part = level_blocks(design, code)
         own = y[design.sigma_by.codes == code]
         # A level with no df of its own is always fitted exactly, but borrows from the others.
-        if np.ptp(own) == 0 or (_fits_exactly(part, own) and rank(part) < len(own)):
+        if np.ptp(own) == 0 or (_fits(part, own, rounding_floor(own)) and rank(part) < len(own)):
             raise AnovaError(
                 f"There is no residual variation where {design.sigma_by.name} is '{label}', so that "
                 "level's SD cannot be estimated. Drop sigma_by, or merge the level with another."
@@ -64,31 +63,28 @@ def rounding_floor(y: Floats) -> float:
     return float(_BESIDE_SPREAD * y.std() + _BESIDE_SIZE * np.abs(y).max())
 
 
-def _varies_within_cells(design: Design, y: Floats) -> bool:
-    """A quick sufficient test for designs with a layout."""
-    if design.layout is None:
-        return False
-    cells = design.layout.cells
-    if design.layout.replicates > 1 and (
-        y - y[cells.representatives()][cells.codes]
-    ).std() > rounding_floor(y):
-        return True
-    if len(design.layout.missing) or design.layout.replicates > 1:
-        return False
-    left = design.layout.lattice.sums_of_squares(cells.sums(y - y.mean()))[1]
-    return bool(np.sqrt(left / design.n) > rounding_floor(y))
+def fits_within(design: Design, y: Floats, tolerance: float) -> bool:
+    """Whether the SD of the least-squares residuals, every term fixed, is at most `tolerance`."""
+    if (layout := design.layout) is not None:
+        cells = layout.cells
+        if (y - y[cells.representatives()][cells.codes]).std() > 2 * tolerance:
+            return False
+        if layout.replicates == 1 and not len(layout.missing):
+            left = layout.lattice.sums_of_squares(cells.sums(y - y.mean()))[1]
+            return bool(left <= design.n * tolerance**2)
+    return _fits([constant(design.n), *(term.block for term in design.terms)], y, tolerance)
 
 
-def _fits_exactly(blocks: list[Block], y: Floats) -> bool:
+def _fits(blocks: list[Block], y: Floats, tolerance: float) -> bool:
     kept = essential(blocks)
     if sum(block.levels for block in split_largest(kept)[1]) <= _SMALL_REMAINDER:
         left = Span(kept).residuals(y - y.mean())
     else:
-        left = _iterated_residuals(kept, y - y.mean())
-    return bool(left.std() <= rounding_floor(y))
+        left = _iterated_residuals(kept, y - y.mean(), tolerance)
+    return bool(left.std() <= tolerance)
 
 
-def _iterated_residuals(blocks: list[Block], y: Floats) -> Floats:
+def _iterated_residuals(blocks: list[Block], y: Floats, tolerance: float) -> Floats:
     """Least squares by conjugate gradients, stopped once what is left is plainly no rounding."""
     matrix = sparse(blocks)
     lengths = np.concatenate([block.sums(block.multipliers) for block in blocks])
@@ -97,7 +93,7 @@ def _iterated_residuals(blocks: list[Block], y: Floats) -> Floats:
     for _ in range(500):
         gradient = matrix.T @ left
         size = gradient @ (scale * gradient)
-        if size <= 1e-4 * (left @ left) or left.std() < 0.1 * rounding_floor(y):
+        if size <= 1e-4 * (left @ left) or left.std() < tolerance:
             break
         direction = scale * gradient + size / previous * direction
         step = matrix @ direction

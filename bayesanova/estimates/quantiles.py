@@ -24,21 +24,24 @@ def runs(rows: int, draws: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, rows, step)]
 
 
+def interval_points(draws: Floats, prob: float) -> Floats:
+    """Rows × (median, low, high). It sorts the draws in place, which beats `np.quantile`."""
+    tail = tail_of(prob)
+    draws.sort(axis=1)
+    places = np.array([0.5, tail, 1 - tail]) * (draws.shape[1] - 1)
+    below, above = (draws[:, end(places).astype(np.intp)] for end in (np.floor, np.ceil))
+    with np.errstate(invalid="ignore"):
+        return np.where(above == below, below, below + (places % 1) * (above - below))
+
+
 def interval_table(
     pieces: Iterable[Floats], prob: float, regions: Mapping[str, tuple[float, float]] | None = None
 ) -> pd.DataFrame:
-    """The median, the interval and the probability of each open region, from rows × draws.
-
-    Each piece is sorted in place, which is quicker than `np.quantile`.
-    """
-    tail, regions = tail_of(prob), regions or {}
+    """The median, the interval and the probability of each open region, from rows × draws."""
+    regions = regions or {}
     tables = []
     for draws in pieces:
-        draws.sort(axis=1)
-        places = np.array([0.5, tail, 1 - tail]) * (draws.shape[1] - 1)
-        below, above = (draws[:, end(places).astype(np.intp)] for end in (np.floor, np.ceil))
-        with np.errstate(invalid="ignore"):
-            points = np.where(above == below, below, below + (places % 1) * (above - below))
+        points = interval_points(draws, prob)
         inside = [((draws > low) & (draws < high)).mean(axis=1) for low, high in regions.values()]
         tables.append(np.column_stack([points, *inside]))
     return pd.DataFrame(np.vstack(tables), columns=[*LIMITS, *regions])

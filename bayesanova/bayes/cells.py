@@ -1,0 +1,53 @@
+"""Rows that the model cannot tell apart, pooled so that each draw costs less."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesanova.arrays import Floats, Ints
+from bayesanova.design.design import Design
+from bayesanova.linalg.blocks import Block, constant, cross
+
+_SAMPLE = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """`block` gives each row's cell, and `rows` one row of each cell.
+
+    `noise` is the cell's `sigma_by` level, and `noise_rows` the number of rows in each such level.
+    """
+
+    block: Block
+    rows: Ints
+    noise: Ints
+    noise_rows: Floats
+
+    def pool(self, values: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each cell's weight and weighted mean, and each noise level's sum of squares within."""
+        total = self.block.sums(weights)
+        means = self.block.sums(weights * values) / total
+        within = self.block.sums(weights * (values - self.block.times(means)) ** 2)
+        return total, means, np.bincount(self.noise, within).astype(np.float64)
+
+
+def find_cells(design: Design, also: Sequence[Floats] = ()) -> Cells:
+    """Group the rows that agree in every factor and covariate, and in the columns `also`."""
+    noise = constant(design.n) if design.sigma_by is None else design.sigma_by.block
+    groupings = [noise, *(factor.block for factor in design.factors.values())]
+    columns = [*(covariate.values for covariate in design.covariates.values()), *also]
+
+    def grouped(rows: slice) -> Block:
+        numbered = (np.unique(column[rows], return_inverse=True) for column in columns)
+        parts = [Block(grouping.codes[rows], grouping.levels) for grouping in groupings]
+        return cross([*parts, *(Block(codes, len(values)) for values, codes in numbered)])
+
+    # Sorting a long table is wasted when a spread-out sample of it has next to no repeats.
+    sample = slice(None, None, max(1, design.n // _SAMPLE))
+    block = grouped(sample)
+    if len(block.codes) < design.n:
+        is_pointless = block.levels > 0.999 * len(block.codes)
+        block = Block(np.arange(design.n), design.n) if is_pointless else grouped(slice(None))
+    rows = block.representatives()
+    return Cells(block, rows, noise.codes[rows], noise.sums())

@@ -1,0 +1,95 @@
+"""The sweep itself."""
+
+from numpy.random import Generator
+
+from bayesanova.arrays import Floats
+from bayesanova.bayes.collapsed.slices import update_pooled_scale
+from bayesanova.bayes.collapsed.sweep.corrected import corrected_turn, excess_of, update_family
+from bayesanova.bayes.collapsed.sweep.groups import draw_coefficients, refresh_root, update_sds
+from bayesanova.bayes.collapsed.sweep.levels import condition
+from bayesanova.bayes.collapsed.sweep.passes import gather, settle, tabulate
+from bayesanova.bayes.collapsed.sweep.shifts import shift
+from bayesanova.bayes.collapsed.sweep.spreads import update_centred
+from bayesanova.bayes.collapsed.sweep.state import Likelihood, Model, State, Tables, Work
+from bayesanova.bayes.collapsed.sweep.vectors import assign
+from bayesanova.linalg.compiled import kernel, step
+
+
+@step
+def _update_noise(rng: Generator, model: Model, tables: Tables, state: State) -> bool:
+    """Draw the residual SDs of a Gaussian response. True if that changed the cells' weights."""
+    count = len(model.noise_rows)
+    first, squares = len(state.sds) - count, tables.spare[:count]
+    assign(squares, model.noise_within)
+    if count == 1:
+        squares[0] += state.squares[0]
+    else:
+        for i in range(len(model.noise)):
+            squares[model.noise[i]] += model.weights[i] * state.residuals[i] ** 2
+    for level in range(count):
+        update_centred(rng, state, first + level, model.noise_rows[level], squares[level])
+    if count == 1:
+        tables.scale[0] = 1 / state.sds[first] ** 2
+        return False
+    for i in range(len(model.noise)):
+        tables.weights[i] = model.weights[i] / state.sds[first + model.noise[i]] ** 2
+    return True
+
+
+@kernel
+def advance(
+    rng: Generator,
+    model: Model,
+    tables: Tables,
+    state: State,
+    work: Work,
+    truth: Likelihood | None,
+    slopes: bool | None,
+    is_stale: bool,
+    out: Floats,
+) -> None:
+    """Make a sweep for each row of `out`, which takes the SDs, the pooled scale, the shape, the
+    correlations, gamma and then each batch. `is_stale` says that the weights have been changed.
+
+    Numba compiles only the branches that `truth` and `slopes` being None leave open.
+    """
+    for draw in range(len(out)):
+        if is_stale:
+            tabulate(model, tables)
+            settle(model, tables, state)
+            if truth is not None:
+                excess_of(model, tables, state.sds, truth, state.residuals, truth.excess)
+        for g in range(len(model.groups)):
+            gather(model, tables, state, g)
+            if truth is not None:
+                corrected_turn(rng, model, tables, state, work, truth, g, slopes)
+            if truth is None:
+                # The squares are current only for the first group, which has the most levels.
+                may_trade = g == 0 and len(model.noise_rows) == 1
+                update_sds(rng, model, tables, state, work, g, slopes, may_trade)
+            refresh_root(model, state, g)
+            if truth is None:
+                condition(tables, work, state.roots[g], model.groups[g], len(tables.sums))
+                draw_coefficients(rng, model, tables, state, work, g)
+        for number in range(len(model.shifts)):
+            shift(rng, model, state, work, number)
+        settle(model, tables, state)
+        is_stale = False
+        if truth is None:
+            is_stale = _update_noise(rng, model, tables, state)
+
+        row = out[draw]
+        row[len(state.sds)] = update_pooled_scale(rng, state.priors, state.sds)
+        if truth is not None:
+            update_family(rng, model, tables, state, truth)
+            row[len(state.sds) + 1] = truth.shape[0]
+        assign(row[: len(state.sds)], state.sds)
+        end = len(state.sds) + 2
+        for part in (state.correlations, state.gamma):
+            assign(row[end : end + len(part)], part)
+            end += len(part)
+        for g in range(len(model.groups)):
+            low, high, _, width = model.groups[g]
+            for k in range(width):
+                assign(row[end : end + high - low], state.beta[k, low:high])
+                end += high - low

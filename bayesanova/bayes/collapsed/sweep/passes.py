@@ -1,0 +1,106 @@
+"""Everything that walks over the cells."""
+
+from bayesanova.arrays import Floats, Ints
+from bayesanova.bayes.collapsed.sweep.state import Model, State, Tables
+from bayesanova.bayes.collapsed.sweep.vectors import add, add_product, assign, dot, fill, multiply
+from bayesanova.linalg.compiled import step
+
+
+@step
+def _scatter(sums: Floats, codes: Ints, a: Floats, b: Floats, values: Floats, row: int) -> None:
+    """Add a × b, times a row of `values` if there is one, to each cell's level."""
+    if row >= 0:
+        for i in range(len(codes)):
+            sums[codes[i]] += a[i] * b[i] * values[row, i]
+        return
+    # Sorted data would have each addition wait for the last, so four distant cells go together.
+    quarter = len(codes) // 4
+    for i in range(quarter):
+        for cell in (i, i + quarter, i + 2 * quarter, i + 3 * quarter):
+            sums[codes[cell]] += a[cell] * b[cell]
+    for i in range(4 * quarter, len(codes)):
+        sums[codes[i]] += a[i] * b[i]
+
+
+@step
+def subtract_change(residuals: Floats, model: Model, change: Floats, g: int) -> None:
+    """Take Z times a change in group g's coefficients from the residuals."""
+    _, _, first, width = model.groups[g]
+    for k in range(width):
+        codes, moved = model.codes[g], change[k]
+        row = model.value_rows[first + k]
+        if row >= 0:
+            for i in range(len(codes)):
+                residuals[i] -= moved[codes[i]] * model.values[row, i]
+        else:
+            for i in range(len(codes)):
+                residuals[i] -= moved[codes[i]]
+
+
+@step
+def gather(model: Model, tables: Tables, state: State, g: int) -> None:
+    """Set `sums[0]` to Z'W times the residuals as they would be without group g."""
+    low, high, first, width = model.groups[g]
+    for k in range(width):
+        sums, row = tables.sums[0, k, low:high], model.value_rows[first + k]
+        fill(sums, 0.0)
+        _scatter(
+            tables.sums[0, k], model.codes[g], tables.weights, state.residuals, model.values, row
+        )
+        for m in range(width):
+            add_product(sums, 1.0, tables.gram[k, m, low:high], state.beta[m, low:high])
+        for c in range(len(state.gamma)):
+            add(sums, -state.pending[c], tables.sums[1 + c, k, low:high])
+
+
+@step
+def commit(
+    model: Model, tables: Tables, state: State, change: Floats, move: Floats, g: int
+) -> None:
+    """Move group g's coefficients by `change` and gamma by `move`."""
+    low, high, _, width = model.groups[g]
+    subtract_change(state.residuals, model, change, g)
+    for k in range(width):
+        add(state.beta[k, low:high], 1.0, change[k, low:high])
+        for c in range(len(move)):
+            state.score[c] -= dot(tables.sums[1 + c, k, low:high], change[k, low:high])
+    for c in range(len(move)):
+        state.gamma[c] += move[c]
+        state.pending[c] += move[c]
+        state.score[c] -= dot(tables.fixed[c], move)
+
+
+@step
+def settle(model: Model, tables: Tables, state: State) -> None:
+    """Apply the pending change in gamma, and compute the score and the squares afresh."""
+    for c in range(len(state.gamma)):
+        add(state.residuals, -state.pending[c], model.fixed[c])
+        state.pending[c] = 0.0
+    spare = tables.spare
+    assign(spare, state.residuals)
+    multiply(spare, tables.weights)
+    state.squares[0] = dot(spare, state.residuals)
+    for c in range(len(state.gamma)):
+        state.score[c] = dot(spare, model.fixed[c])
+
+
+@step
+def tabulate(model: Model, tables: Tables) -> None:
+    """Compute the cross-products under the current weights."""
+    count, spare = len(model.fixed), tables.spare
+    for g in range(len(model.codes)):
+        low, high, first, width = model.groups[g]
+        for k in range(width):
+            row = model.value_rows[first + k]
+            for c in range(count + width):
+                other = model.value_rows[first + c - count] if c >= count else -1
+                column = model.fixed[c] if c < count else model.fixed[0]
+                column = model.values[other] if other >= 0 else column
+                sums = tables.sums[1 + c, k] if c < count else tables.gram[k, c - count]
+                fill(sums[low:high], 0.0)
+                _scatter(sums, model.codes[g], tables.weights, column, model.values, row)
+    for c in range(count):
+        assign(spare, model.fixed[c])
+        multiply(spare, tables.weights)
+        for d in range(count):
+            tables.fixed[c, d] = dot(spare, model.fixed[d])

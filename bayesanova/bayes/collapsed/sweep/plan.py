@@ -1,0 +1,120 @@
+"""Laying a design out as the sweep's arrays."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from bayesanova.arrays import Floats, Ints
+from bayesanova.bayes.cells import Cells
+from bayesanova.bayes.collapsed.sweep.state import Model
+from bayesanova.design.design import Design
+from bayesanova.design.terms import Term
+from bayesanova.linalg.blocks import Block, constant, restrict
+
+type Group = list[Term]
+
+
+class SweepPlan:
+    """The part of the kernel that depends on neither the response nor the priors.
+
+    names:        the SDs in the sweep's order.
+    parameters:   which columns of the sweep's output make a `Chunk`'s parameters.
+    coefficients: which make its coefficients; the fixed ones are still a and g.
+    """
+
+    def __init__(self, design: Design, cells: Cells) -> None:
+        groups = _groups(design)
+        batches = [term for group in groups for term in group]
+        self.cells = cells
+        self.names = [*(term.name for term in batches), *design.residual_names]
+        ends = np.cumsum([0, *(group[0].levels for group in groups)]).tolist()
+        firsts = np.cumsum([0, *map(len, groups)]).tolist()
+        rows = [(ends[g], ends[g + 1], firsts[g], len(group)) for g, group in enumerate(groups)]
+        codes = [group[0].codes[cells.rows] + ends[g] for g, group in enumerate(groups)]
+        values = [t.centred_block.multipliers[cells.rows] for t in batches if t.values is not None]
+        has_values = np.array([term.values is not None for term in batches], dtype=np.bool_)
+        place = {term: (g, k) for g, group in enumerate(groups) for k, term in enumerate(group)}
+        correlated = (bar for bar in design.bars if bar[0].correlated)
+        pairs = [(*place[b], place[a][1]) for bar in correlated for a, b in combinations(bar, 2)]
+        self.width, self.levels = max(map(len, groups), default=1), max(1, ends[-1])
+        empty = np.empty((0, 0))
+        self.model = Model(
+            np.array([*rows, (0, 0, 0, 0)], dtype=np.intp),
+            np.array(codes, dtype=np.uint32).reshape(len(groups), len(cells.rows)),
+            np.array(values).reshape(len(values), len(cells.rows)),
+            np.where(has_values, has_values.cumsum() - 1, -1),
+            empty,
+            empty,
+            np.array(pairs, dtype=np.intp).reshape(-1, 3),
+            *_shift_arrays(groups, self.width, design.n),
+            cells.noise.astype(np.uint32),
+            cells.noise_rows[: len(design.residual_names)],
+            np.empty(0),
+            np.empty(0),
+        )
+
+        count = len(self.names)
+        column = {name: k for k, name in enumerate(self.names)}
+        fixed = count + 2 + len(pairs)
+        self.parameters = np.array(
+            [*(column.get(n, 0) for n in design.row_names), *range(count, fixed)]
+        )
+        self.coefficients = np.empty(design.coefficient_count, dtype=np.intp)
+        self.coefficients[0], end = fixed, fixed + 1
+        for term in (*design.covariate_terms, *batches):
+            self.coefficients[design.slices[term.name]] = np.arange(end, end + term.levels)
+            end += term.levels
+        self.columns = end
+
+
+def _groups(design: Design) -> list[Group]:
+    """The batches that share their factors, the groups with most levels first."""
+    found: dict[object, Group] = {}
+    for term in sorted(design.batches, key=lambda term: term.position):
+        found.setdefault(term.factors, []).append(term)
+    return sorted(found.values(), key=lambda group: -group[0].levels)
+
+
+def _shift_arrays(groups: Sequence[Group], width: int, rows: int) -> tuple[Ints, Ints, Floats]:
+    shifts, parents, directions = [], [np.empty(0, dtype=np.intp)], [np.empty((width, 0))]
+    start = 0
+    for coarse, batch, fine, parent, direction in _shifts(groups, rows):
+        shifts.append((coarse, batch, fine, start))
+        parents.append(parent)
+        directions.append(np.vstack([direction, np.zeros((width - len(direction), len(parent)))]))
+        start += len(parent)
+    table = np.array(shifts, dtype=np.intp).reshape(-1, 4)
+    return table, np.concatenate(parents).astype(np.uint32), np.hstack(directions)
+
+
+def _shifts(groups: Sequence[Group], rows: int) -> Iterator[tuple[int, int, int, Ints, Floats]]:
+    """Every batch, and the intercept, with every finer group that spans it."""
+    for fine, group in enumerate(groups):
+        coarser = [
+            (coarse, batch, term.block, term.centre)
+            for coarse in range(fine + 1, len(groups))
+            for batch, term in enumerate(groups[coarse])
+        ]
+        for coarse, batch, block, centre in [*coarser, (-1, 0, constant(rows), 0.0)]:
+            if (found := _direction(block, group)) is None:
+                continue
+            parent, direction = found
+            # Where a slope is centred, the group's plain batch makes up the difference.
+            centres = np.array([term.centre for term in group])
+            if np.any(gap := centres @ direction - centre):
+                plain = [k for k, term in enumerate(group) if term.values is None]
+                if not plain:
+                    continue
+                direction[plain[0]] += gap
+            yield coarse, batch, fine, parent, direction
+
+
+def _direction(block: Block, group: Group) -> tuple[Ints, Floats] | None:
+    """Each fine level's parent, and the combination of the group's batches that gives `block`."""
+    for k, term in enumerate(group):
+        if (found := restrict(block, term.block)) is not None:
+            direction = np.zeros((len(group), term.levels))
+            direction[k] = found.multipliers
+            return found.codes, direction
+    return None

@@ -1,0 +1,197 @@
+"""Starting the sweep's chains, and turning their output into the design's terms."""
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesanova.arrays import Floats
+from bayesanova.bayes.collapsed.chain import Chunk
+from bayesanova.bayes.collapsed.slices import prior_table, scattered
+from bayesanova.bayes.collapsed.sweep.corrected import compiled_family
+from bayesanova.bayes.collapsed.sweep.loop import advance
+from bayesanova.bayes.collapsed.sweep.plan import SweepPlan
+from bayesanova.bayes.collapsed.sweep.state import Likelihood, State, Tables, Work
+from bayesanova.bayes.specification import Specification
+
+# The sweeps of warm-up after which the Gaussian stand-in is fitted again. Until `_EXACT_FROM` the
+# chain follows the stand-in alone, which finds the mode as Newton's method would.
+_REFITS = (3, 6, 9, 12, 16, 20, 32, 56, 100, 190, 400)
+_EXACT_FROM = 20
+
+
+class SweepKernel:
+    def __init__(self, specification: Specification, plan: SweepPlan) -> None:
+        design, cells = specification.design, plan.cells
+        self.specification, self.plan = specification, plan
+        self.priors, self.typical = prior_table(specification, plan.names)
+        priors = (specification.intercept, *specification.slope_priors)
+        fixed_prior = np.array(
+            [[prior.mean for prior in priors], [prior.sd**-2.0 for prior in priors]]
+        )
+        fixed_prior[0, 0] -= specification.location
+        fixed = np.ascontiguousarray(specification.fixed_matrix[cells.rows].T)
+        self.model = plan.model._replace(fixed=fixed, fixed_prior=fixed_prior)
+        self.base = np.full(design.n, specification.location)
+        self.base += 0.0 if design.offset is None else design.offset
+        if design.family.is_gaussian:
+            weights, self.means, within = cells.pool(
+                design.observed.values - self.base, design.size
+            )
+            self.model = self.model._replace(weights=weights, noise_within=within)
+
+        batches, count = len(design.batches), len(cells.rows)
+        per_cell = 1.5 * batches + 0.5 * len(fixed) + 1
+        if not design.family.is_gaussian:
+            per_cell = 40.0 * (batches + 1) + 400 * (design.family.shape is not None)
+        per_level = (30 + len(fixed) ** 2 / 4) * plan.width**3
+        self.cost = per_cell * count + per_level * plan.levels + 4 * len(plan.model.parents)
+        self.cost += 400 * (batches + 1 + len(plan.model.shifts))
+
+    def chain(self, rng: Generator) -> "SweepChain":
+        is_gaussian = self.specification.design.family.is_gaussian
+        return SweepChain(self, rng) if is_gaussian else CorrectedChain(self, rng)
+
+
+class SweepChain:
+    """A chain for a Gaussian response."""
+
+    def __init__(self, source: SweepKernel, rng: Generator) -> None:
+        self._source, self._rng = source, rng
+        plan, model = source.plan, source.model
+        (fixed, cells), width, levels = model.fixed.shape, plan.width, plan.levels
+        square = (len(model.groups), width, width)
+        self._tables = Tables(
+            weights=np.zeros(cells),
+            scale=np.ones(1),
+            gram=np.zeros((width, width, levels)),
+            sums=np.zeros((1 + fixed, width, levels)),
+            fixed=np.zeros((fixed, fixed)),
+            spare=np.zeros(cells),
+        )
+        self._state = State(
+            sds=scattered(rng, source.typical),
+            priors=source.priors.copy(),
+            correlations=np.zeros(len(model.pairs)),
+            roots=np.zeros(square),
+            precisions=np.zeros(square),
+            beta=np.zeros((width, levels)),
+            gamma=np.zeros(fixed),
+            residuals=np.zeros(cells),
+            pending=np.zeros(fixed),
+            score=np.zeros(fixed),
+            squares=np.zeros(1),
+        )
+        self._work = Work(
+            factor=np.zeros((width, width, levels)),
+            whitened=np.zeros((1 + fixed, width, levels)),
+            noise=np.zeros((width, levels)),
+            change=np.zeros((width, levels)),
+            levels=np.zeros((3, levels)),
+            step=np.zeros(fixed),
+            schur=np.zeros((fixed, fixed)),
+            pull=np.zeros(fixed),
+        )
+        self._truth: Likelihood | None = None
+        self._is_stale = True
+        self._start()
+
+    def _start(self) -> None:
+        self._state.residuals[:] = self._source.means
+        self._tables.weights[:] = self._source.model.weights
+        noise = self._state.sds[-len(self._source.model.noise_rows) :]
+        if len(noise) == 1:
+            self._tables.scale[0] = noise[0] ** -2
+        else:
+            self._tables.weights[:] /= noise[self._source.model.noise] ** 2
+
+    def warm_up(self, sweeps: int) -> None:
+        self._advance(sweeps)
+
+    def draw(self, count: int) -> Chunk:
+        specification, plan = self._source.specification, self._source.plan
+        out, design = self._advance(count), specification.design
+        parameters = out[:, plan.parameters]
+        parameters[:, [k for k, term in enumerate(design.terms) if not term.is_batch]] = np.nan
+        coefficients = np.ascontiguousarray(out.T[plan.coefficients])
+        places = [design.slices[term.name].start for term in design.covariate_terms]
+        coefficients[places] = np.einsum("ij,jd->id", specification.basis, coefficients[places])
+        coefficients[0] += specification.location
+        coefficients[0] -= np.einsum("i,id->d", specification.means, coefficients[places])
+        return Chunk(parameters, coefficients)
+
+    def _advance(self, count: int) -> Floats:
+        model, plan = self._source.model, self._source.plan
+        out = np.zeros((count, plan.columns))
+        arrays = (model, self._tables, self._state, self._work, self._truth)
+        advance(self._rng, *arrays, plan.width > 1 or None, self._is_stale, out)
+        self._is_stale = self._truth is None and len(model.noise_rows) > 1
+        return out
+
+
+class CorrectedChain(SweepChain):
+    """A chain for any other family, which fits its Gaussian stand-in as it warms up."""
+
+    _truth: Likelihood
+
+    def _start(self) -> None:
+        source = self._source
+        design, cells = source.specification.design, source.plan.cells
+        family, shape = design.family, design.family.shape
+        self._base, self._sweeps = source.base[cells.rows], 0
+        y, size = design.observed.values[cells.rows], design.size[cells.rows]
+        kernel, constant = compiled_family(family)
+        self._truth = Likelihood(
+            kernel.address,
+            constant.address,
+            y,
+            size,
+            counts=cells.block.sums(),
+            anchor=self._base.copy(),
+            excess=np.zeros(len(y)),
+            trial=np.zeros((2, len(y))),
+            shape=np.array([4.0, shape.alpha, shape.rate, shape.power] if shape else [np.nan] * 4),
+            saved=np.zeros(len(self._state.sds) + len(self._state.correlations)),
+            exact=np.zeros(1, dtype=np.bool_),
+        )
+        self._refit(self._expansion(family.rough_eta(y, size)))
+        self._total, self._seen = np.zeros((3, len(y))), 0
+
+    def warm_up(self, sweeps: int) -> None:
+        truth, end = self._truth, self._sweeps + sweeps
+        while self._sweeps < end:
+            count = min(
+                end - self._sweeps, 1 + self._sweeps // 50 if self._sweeps < _REFITS[-1] else end
+            )
+            self._advance(count)
+            before, self._sweeps = self._sweeps, self._sweeps + count
+            self._total += self._expansion(truth.anchor - self._state.residuals)
+            self._seen += 1
+            if any(before < refit <= self._sweeps for refit in _REFITS):
+                mean = self._total / self._seen
+                self._refit(mean if truth.exact[0] else self._expansion(mean[0]))
+                self._total[:], self._seen = 0.0, 0
+                truth.exact[0] = self._sweeps >= _EXACT_FROM
+
+    def _expansion(self, eta: Floats) -> Floats:
+        """eta, and the log likelihood's slope and curvature there."""
+        truth, model = self._truth, self._source.model
+        family, count = self._source.specification.design.family, len(model.noise_rows)
+        sd = self._state.sds[-count:][model.noise] if count else 1.0
+        # Far-flung draws of a level that no count supports would overflow the exponential.
+        eta = eta if family.has_residual else np.clip(eta, -250, 250)
+        at = (eta, truth.y, truth.size, sd, truth.shape[0])
+        return np.array(
+            [eta, truth.counts * family.score(*at), truth.counts * family.information(*at)]
+        )
+
+    def _refit(self, expansion: Floats) -> None:
+        """Take the stand-in with this slope and curvature, keeping the chain where it is."""
+        eta, slope, curvature = expansion
+        truth, state = self._truth, self._state
+        # The floor bounds Newton's step, tightly while the mode may still be far off.
+        reach = self._source.specification.scale * (1e4 if truth.exact[0] else 4.0)
+        weights = np.maximum(curvature, np.abs(slope) / reach) + 1e-200
+        current = truth.anchor - state.residuals
+        self._tables.weights[:] = weights
+        truth.anchor[:] = eta + slope / weights
+        state.residuals[:] = truth.anchor - current
+        self._is_stale = True

@@ -1,0 +1,120 @@
+"""The arrays of the sweep.
+
+The levels of all groups lie end to end on the last axis, and a group with K batches uses the first
+K rows of the axis before it. Its SDs are consecutive in `sds`, which ends with the residuals'.
+"""
+
+from typing import NamedTuple
+
+from bayesanova.arrays import Bools, Floats, Ints
+
+
+class Model(NamedTuple):
+    """What all chains share.
+
+    groups:      the range of each one's levels, its first SD and its number of batches. The last
+                 has none, so that its turn updates the fixed part alone.
+    codes:       groups × cells: each cell's position on the axis of levels.
+    values:      rows of multipliers; `value_rows` gives each SD's row, or -1 for none.
+    fixed:       the fixed part's columns × cells; `fixed_prior` has their means and precisions.
+    pairs:       the free correlations, as group, batch and earlier batch.
+    shifts:      the coarse group (or -1, the intercept), its batch, the fine group, and where the
+                 fine levels start in `parents` and `directions`.
+    directions:  moving a coarse effect up by 1 and its fine levels down by these changes nothing.
+    noise:       each cell's residual SD; `noise_rows` and `noise_within` are the rows that each of
+                 those covers and their sum of squares within cells.
+    weights:     each cell's precision, in units of its residual variance.
+    """
+
+    groups: Ints
+    codes: Ints
+    values: Floats
+    value_rows: Ints
+    fixed: Floats
+    fixed_prior: Floats
+    pairs: Ints
+    shifts: Ints
+    parents: Ints
+    directions: Floats
+    noise: Ints
+    noise_rows: Floats
+    noise_within: Floats
+    weights: Floats
+
+
+class Tables(NamedTuple):
+    """Cross-products under a chain's `weights`. A cell's precision is its weight × `scale[0]`.
+
+    gram: K × K × levels, Z'WZ.   sums: (1 + p) × K × levels, Z'W times the partial residuals and
+    then each fixed column.   fixed: X'WX.   spare: room for a value in each cell.
+    """
+
+    weights: Floats
+    scale: Floats
+    gram: Floats
+    sums: Floats
+    fixed: Floats
+    spare: Floats
+
+
+class State(NamedTuple):
+    """One chain's position.
+
+    roots:     each group's lower Cholesky factor L of its covariance; `precisions` is (LL')⁻¹.
+    residuals: of the cells, but for the change `pending` in gamma, which is applied once a sweep.
+    score:     X'W times the true residuals.   squares: their weighted sum of squares.
+    """
+
+    sds: Floats
+    priors: Floats
+    correlations: Floats
+    roots: Floats
+    precisions: Floats
+    beta: Floats
+    gamma: Floats
+    residuals: Floats
+    pending: Floats
+    score: Floats
+    squares: Floats
+
+
+class Work(NamedTuple):
+    """Scratch space. With M = I + L'Z'WZL = RR' at each level:
+
+    factor: R, with its diagonal inverted.   whitened: R⁻¹L' times `Tables.sums`.
+    noise:  the coefficients' standardised distance from their conditional mean.
+    change: the move in beta, and `step` that in gamma.   schur, pull: gamma's normal equations.
+    """
+
+    factor: Floats
+    whitened: Floats
+    noise: Floats
+    change: Floats
+    levels: Floats
+    step: Floats
+    schur: Floats
+    pull: Floats
+
+
+class Likelihood(NamedTuple):
+    """A response that is not Gaussian, on cells of `counts` identical rows.
+
+    kernel, constant: addresses of the family's compiled functions.
+    anchor:           a cell's linear predictor is its anchor less its residual.
+    excess:           the log likelihood less that of the Gaussian stand-in.
+    trial:            the residuals and the excess under a proposal.
+    shape:            the family's shape, and then the alpha, rate and power of its prior.
+    exact:            False during the first rounds of warm-up, which accept every proposal.
+    """
+
+    kernel: int
+    constant: int
+    y: Floats
+    size: Floats
+    counts: Floats
+    anchor: Floats
+    excess: Floats
+    trial: Floats
+    shape: Floats
+    saved: Floats
+    exact: Bools

@@ -1,0 +1,147 @@
+"""The Bayesian table, as numbers and as it is printed."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesanova.arrays import Floats
+from bayesanova.bayes.diagnostics import ESS_WANTED, RHAT_WANTED
+from bayesanova.bayes.posterior import FINITE_KINDS, Posterior
+from bayesanova.bayes.specification import Specification
+from bayesanova.design.design import Design
+from bayesanova.design.printing import stratum_breaks
+from bayesanova.design.variation import level_blocks
+from bayesanova.errors import LimitError, listed, unknown
+from bayesanova.estimates.quantiles import interval_points
+from bayesanova.linalg.rank import rank
+from bayesanova.notes import Note
+from bayesanova.tables.numbers import interval
+from bayesanova.tables.sections import Section
+
+SUMMARY_COLUMNS = ("s", "s_low", "s_high", "sigma", "sigma_low", "sigma_high", "ess", "rhat")
+
+
+def summary_table(design: Design, posterior: Posterior, finite: str, prob: float) -> pd.DataFrame:
+    columns: dict[str, Any] = dict(zip(("levels", "df"), row_sizes(design).T, strict=True))
+    columns |= zip(SUMMARY_COLUMNS, summary_numbers(posterior, finite, prob).T, strict=True)
+    return pd.DataFrame(columns, pd.Index(design.row_names, name="source"))
+
+
+def summary_numbers(posterior: Posterior, finite: str, prob: float) -> Floats:
+    """Rows × `SUMMARY_COLUMNS`."""
+    if finite not in FINITE_KINDS:
+        raise unknown("kind of s called", finite, FINITE_KINDS)
+    rows = posterior.sigma.shape[2]
+    s, sigma = _points(posterior.finite[finite], prob), _points(posterior.sigma, prob)
+    return np.column_stack([s, sigma, *(values[:rows] for values in posterior.diagnostics)])
+
+
+def row_sizes(design: Design) -> np.ndarray:
+    """Rows × (levels, df)."""
+    sizes = [(term.levels, term.df) for term in design.terms]
+    if design.sigma_by is not None:
+        sizes += zip(np.bincount(design.sigma_by.codes), _df_by_level(design), strict=True)
+    elif design.residual_names:
+        sizes.append((design.n, design.residual_df))
+    return np.array(sizes, dtype=np.int64).reshape(-1, 2)
+
+
+def _df_by_level(design: Design) -> list[int]:
+    """Each `sigma_by` level's own residual df, and a share by rows of those that span levels."""
+    assert design.sigma_by is not None
+    rows = np.bincount(design.sigma_by.codes)
+    try:
+        own = rows - [rank(level_blocks(design, code)) for code in range(len(rows))]
+    except LimitError:
+        own = np.zeros_like(rows)
+    shared = np.rint((design.residual_df - own.sum()) * rows.cumsum() / design.n).astype(int)
+    return list(own + np.diff(shared, prepend=0))
+
+
+def marginal_rows(design: Design) -> tuple[str, ...]:
+    """The rows with a fixed batch beneath them, where the marginal s differs from Gelman's."""
+    fixed = [batch for batch in design.batches if not batch.random]
+    return tuple(
+        term.name
+        for term in design.terms
+        if any(
+            term.name in batch.within if term.is_batch else term.covariates == batch.covariates
+            for batch in fixed
+        )
+    )
+
+
+def sampling_notes(posterior: Posterior) -> list[Note]:
+    notes = []
+    ess, rhat = posterior.convergence
+    # A chosen number of draws may fall short of the default aim and still give usable intervals.
+    if ess < 0.4 * ESS_WANTED or rhat > RHAT_WANTED or posterior.hit_cap:
+        cause = "The sampler reached its cap on draws before it converged"
+        text = (
+            f"{cause if posterior.hit_cap else 'The chains have not converged'}: the smallest ESS "
+            f"is {ess:,.0f} and the largest R-hat {rhat:.3f}, where the aims are {ESS_WANTED:,} and "
+            f"{RHAT_WANTED}. The intervals may be off. Set draws= above "
+            f"{posterior.sigma.shape[1]:,}, or simplify the model."
+        )
+        notes.append(Note("not-converged", text, serious=True))
+    if count := posterior.divergences:
+        total = posterior.sigma.shape[0] * posterior.sigma.shape[1]
+        text = f"{count:,} of {total:,} NUTS draws diverged, so small SDs may be under-sampled."
+        notes.append(Note("divergences", text, serious=count > total / 1000))
+    if posterior.thin > 1:
+        text = (
+            f"To save memory, one draw in {posterior.thin} of the coefficients was kept for means "
+            "and predictions. s and sigma use every draw."
+        )
+        notes.append(Note("thinned", text))
+    return notes
+
+
+def table_sections(specification: Specification, posterior: Posterior) -> list[Section]:
+    """The table of s and sigma as medians with intervals, and the lines that explain it."""
+    design = specification.design
+
+    def cells(draws: Floats) -> list[str]:
+        return ["" if np.isnan(row[0]) else interval(*row) for row in _points(draws, 0.95)]
+
+    columns: dict[str, Any] = {
+        "df": row_sizes(design)[:, 1],
+        "s": cells(posterior.finite["projected"]),
+    }
+    lines = [
+        "Medians [95% intervals]. s is the SD of the levels at hand, and sigma that of the "
+        "population they come from."
+    ]
+    if differing := marginal_rows(design):
+        pairs = zip(design.row_names, cells(posterior.finite["marginal"]), strict=True)
+        columns["marginal s"] = [cell if name in differing else "" for name, cell in pairs]
+        lines.append(
+            "s measures a row apart from its interactions, which leaves it less certain; the "
+            "marginal s averages them in, as the classical table does."
+        )
+    columns["sigma"] = cells(posterior.sigma)
+    if not design.family.has_residual:
+        lines.append(f"Both are on the {design.family.link.name} scale.")
+    if slopes := [term.name for term in design.terms if term.covariates]:
+        lines.append(f"Slopes ({listed(slopes)}) are per unit of their covariate.")
+    for name, draws in posterior.extras.items():
+        labels = [f"correlation of {pair}" for pair in specification.correlation_names]
+        labels = labels if name == "correlation" else [name.replace("_", " ")]
+        lines += map("The {} is {}.".format, labels, cells(np.atleast_3d(draws)))
+    lines.append(_sampling_line(posterior))
+    table = pd.DataFrame(columns, pd.Index(design.row_names, name="source"))
+    return [Section(table=table, breaks=stratum_breaks(design)), Section(text=lines)]
+
+
+def _sampling_line(posterior: Posterior) -> str:
+    chains, draws, _ = posterior.sigma.shape
+    ess, rhat = posterior.convergence
+    origin = {"collapsed": "collapsed sampler", "nuts": "NUTS"}.get(posterior.sampler)
+    how = f" ({origin}, seed {posterior.seed})" if origin else ""
+    return f"{chains} × {draws:,} draws{how}: smallest ESS {ess:,.0f}, largest R-hat {rhat:.3f}."
+
+
+def _points(draws: Floats, prob: float) -> Floats:
+    chains, count, rows = draws.shape
+    return interval_points(draws.reshape(chains * count, rows).T.copy(), prob)
