@@ -19,7 +19,6 @@ from bayesanova.bayes.collapsed.slices import log_prior, slice_sampler
 from bayesanova.bayes.collapsed.sweep.groups import refresh_root, update_sds
 from bayesanova.bayes.collapsed.sweep.levels import colour, condition, fixed_equations, standardise
 from bayesanova.bayes.collapsed.sweep.passes import commit, settle, subtract_change
-from bayesanova.bayes.collapsed.sweep.spreads import update_centred
 from bayesanova.bayes.collapsed.sweep.state import Likelihood, Model, State, Tables, Work
 from bayesanova.bayes.collapsed.sweep.vectors import add, assign, dot, fill, solve_upper
 from bayesanova.families import Family, log_gamma
@@ -150,7 +149,7 @@ def corrected_turn(
 ) -> None:
     """Propose the SDs and then gamma, with the coefficients carried along, and then the levels."""
     group, slots = model.groups[g], len(tables.sums)
-    low, high, first, width = group
+    low, high, _, width = group
     sds, correlations = truth.saved[: len(state.sds)], truth.saved[len(state.sds) :]
     assign(sds, state.sds)
     assign(correlations, state.correlations)
@@ -189,9 +188,6 @@ def corrected_turn(
         elif move == 0:
             assign(state.sds, sds)
             assign(state.correlations, correlations)
-    if width == 1:
-        beta = state.beta[0, low:high]
-        update_centred(rng, state, first, float(len(beta)), dot(beta, beta))
 
 
 @step

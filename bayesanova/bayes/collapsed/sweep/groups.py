@@ -5,13 +5,15 @@ from numpy.random import Generator
 from bayesanova.bayes.collapsed.sweep.covariances import set_precision, set_root, update_covariance
 from bayesanova.bayes.collapsed.sweep.levels import colour, fixed_equations
 from bayesanova.bayes.collapsed.sweep.passes import commit
-from bayesanova.bayes.collapsed.sweep.spreads import trade_with_noise, update_collapsed
+from bayesanova.bayes.collapsed.sweep.spreads import (
+    FEW_UNITS,
+    Noise,
+    update_collapsed,
+    update_noise_behind,
+)
 from bayesanova.bayes.collapsed.sweep.state import Model, State, Tables, Work
-from bayesanova.bayes.collapsed.sweep.vectors import dot, fill, solve_upper
+from bayesanova.bayes.collapsed.sweep.vectors import fill, solve_upper
 from bayesanova.linalg.compiled import step
-
-# A trade with the noise is worth its cost below this many units for each level.
-FEW_UNITS = 2.5
 
 
 @step
@@ -52,13 +54,13 @@ def update_sds(
         squares[j] = scale * sums[j] ** 2 / gram[j] if gram[j] > 0 else 0.0
     update_collapsed(rng, state, first, precisions, squares)
     if may_trade and model.noise_rows[0] < FEW_UNITS * len(gram):
-        beta = state.beta[0, low:high]
-        total = model.noise_within[0] + state.squares[0] + 2 * dot(sums, beta)
+        beta, within = state.beta[0, low:high], model.noise_within[0] + state.squares[0]
         for j in range(len(gram)):
-            total -= gram[j] * beta[j] ** 2
-        noise_row, rows = len(state.sds) - 1, model.noise_rows[0]
-        tables.scale[0] /= trade_with_noise(
-            rng, state, first, precisions, squares, noise_row, rows, scale * total
+            within -= (sums[j] - gram[j] * beta[j]) ** 2 / gram[j] if gram[j] > 0 else 0.0
+        noise = Noise(len(state.sds) - 1, model.noise_rows[0], scale * within)
+        variance = state.sds[first] ** 2
+        tables.scale[0] /= update_noise_behind(
+            rng, state, first, variance, precisions, squares, noise
         )
 
 

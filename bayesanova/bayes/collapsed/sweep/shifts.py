@@ -1,16 +1,15 @@
 """Moves along the ridges between a coarse batch and a finer one, which no fitted value feels.
 
 Raising a coarse effect by δ and lowering each of its fine levels by δd leaves only the priors to
-decide δ. The fine levels then act as data on the coarse effect, with precision h = Σ d'Λd, so the
-coarse SD can be updated with its coefficients integrated out, just as against the likelihood.
+decide δ. The fine levels then act as data on the coarse effect, with precision h = Σ d'Λd, so both
+SDs can be updated with the coarse effects integrated out, just as against the likelihood.
 """
 
 import math
 
 from numpy.random import Generator
 
-from bayesanova.bayes.collapsed.sweep.groups import FEW_UNITS
-from bayesanova.bayes.collapsed.sweep.spreads import trade_with_noise, update_collapsed
+from bayesanova.bayes.collapsed.sweep.spreads import Noise, update_collapsed, update_noise_behind
 from bayesanova.bayes.collapsed.sweep.state import Model, State, Work
 from bayesanova.bayes.collapsed.sweep.vectors import dot, fill
 from bayesanova.linalg.compiled import step
@@ -39,30 +38,32 @@ def shift(rng: Generator, model: Model, state: State, work: Work, number: int) -
                 precisions[parents[j]] += entry * left[j] * right[j]
                 pulls[parents[j]] += entry * left[j] * beta[j]
 
-    noise = 1.0
-    if top_width == 1:
-        gain = 0.0
+    factor, centre = 1.0, 0.0 if coarse >= 0 else model.fixed_prior[0, 0]
+    if top_width <= 1:
+        within = 0.0
         for a in range(count):
-            total = pulls[a] + precisions[a] * effects[a]
-            squares[a] = total**2 / precisions[a] if precisions[a] > 0 else 0.0
-            gain += effects[a] * (pulls[a] + total)
-        update_collapsed(rng, state, row, precisions, squares)
-        if width == 1 and len(parents) < FEW_UNITS * count:
-            beta, units = state.beta[0, low:high], float(len(parents))
-            gain += state.precisions[fine, 0, 0] * dot(beta, beta)
-            noise = trade_with_noise(rng, state, row, precisions, squares, first, units, gain)
-            state.precisions[fine, 0, 0] /= noise
-        state.precisions[coarse, 0, 0] = 1 / state.sds[row] ** 2
-
-    for a in range(count):
+            inverse = 1 / precisions[a] if precisions[a] > 0 else 0.0
+            squares[a] = inverse * (pulls[a] + precisions[a] * (effects[a] - centre)) ** 2
+            within -= inverse * pulls[a] ** 2
+        row, variance = (row, 0.0) if coarse >= 0 else (-1, 1 / model.fixed_prior[1, 0])
         if coarse >= 0:
-            prior, pull = state.precisions[coarse, batch, batch], pulls[a] / noise
-            for m in range(top_width):
+            update_collapsed(rng, state, row, precisions, squares)
+            variance = state.sds[row] ** 2
+        if width == 1:
+            beta = state.beta[0, low:high]
+            within += state.precisions[fine, 0, 0] * dot(beta, beta)
+            noise = Noise(first, float(len(parents)), within)
+            factor = update_noise_behind(rng, state, row, variance, precisions, squares, noise)
+            state.precisions[fine, 0, 0] /= factor
+        state.precisions[coarse, 0, 0] = 1 / (state.sds[row] ** 2 if coarse >= 0 else variance)
+
+    prior = state.precisions[coarse, batch, batch]
+    for a in range(count):
+        pull = pulls[a] / factor - prior * (effects[a] - centre)
+        for m in range(top_width):
+            if m != batch:
                 pull -= state.precisions[coarse, batch, m] * state.beta[m, top_low + a]
-        else:
-            prior = model.fixed_prior[1, 0]
-            pull = pulls[a] - prior * (effects[a] - model.fixed_prior[0, 0])
-        sd = 1 / math.sqrt(prior + precisions[a] / noise)
+        sd = 1 / math.sqrt(prior + precisions[a] / factor)
         pulls[a] = sd * (sd * pull + rng.standard_normal())
         effects[a] += pulls[a]
     for k in range(width):

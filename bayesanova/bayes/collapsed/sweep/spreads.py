@@ -1,6 +1,7 @@
 """Updates of one SD at a time."""
 
 import math
+from typing import NamedTuple
 
 from numpy.random import Generator
 
@@ -8,6 +9,8 @@ from bayesanova.arrays import Floats
 from bayesanova.bayes.collapsed.slices import log_prior, slice_sampler
 from bayesanova.bayes.collapsed.sweep.state import State
 from bayesanova.linalg.compiled import step
+
+FEW_UNITS = 2.5
 
 
 @step
@@ -32,22 +35,7 @@ def _collapsed_density(x: float, given: tuple[Floats, int, Floats, Floats]) -> f
     return x + log_prior(priors, row, sd) - 0.5 * (logs + total)
 
 
-@step
-def _trade_density(
-    x: float, given: tuple[Floats, int, Floats, Floats, int, float, float, float, float, float]
-) -> float:
-    """x is the log ratio of the SD to the noise's SD, their combined variance being held."""
-    priors, row, precisions, squares, noise_row, noise_sd, typical, combined, units, within = given
-    ratio = (math.exp(x) * noise_sd) ** 2
-    noise = combined / (1 + ratio * typical)
-    logs, total = _level_sums(ratio, precisions, squares)
-    prior = log_prior(priors, row, math.sqrt(ratio * noise))
-    prior += log_prior(priors, noise_row, noise_sd * math.sqrt(noise))
-    return x + prior - 0.5 * ((units - 2) * math.log(noise) + logs + (total + within) / noise)
-
-
 _slice_collapsed = slice_sampler(_collapsed_density)
-_slice_trade = slice_sampler(_trade_density)
 
 
 @step
@@ -59,36 +47,70 @@ def update_collapsed(
     state.sds[row] = math.exp(_slice_collapsed(rng, math.log(state.sds[row]), given))
 
 
+class Noise(NamedTuple):
+    """The SD in `row` is that of the `units` behind some estimates.
+
+    `within` is their sum of squares about those estimates, over the current variance.
+    """
+
+    row: int
+    units: float
+    within: float
+
+
 @step
-def trade_with_noise(
+def _variances(x: float, variance: float, typical: float) -> tuple[float, float]:
+    """The levels' variance and the factor on the noise's, a distance x along the move."""
+    factor = math.exp(2 * x)
+    held = (1 + variance * typical) / (factor + variance * typical)
+    return variance * held, factor * held
+
+
+@step
+def _noise_density(
+    x: float, given: tuple[Floats, int, float, Floats, Floats, Noise, float, float]
+) -> float:
+    priors, row, variance, precisions, squares, noise, noise_sd, typical = given
+    variance, factor = _variances(x, variance, typical) if typical else (variance, math.exp(2 * x))
+    logs, total = _level_sums(variance / factor, precisions, squares)
+    prior = log_prior(priors, noise.row, noise_sd * math.sqrt(factor))
+    if typical:
+        prior += log_prior(priors, row, math.sqrt(variance)) + 0.5 * math.log(variance)
+    spread = (noise.units - 1) * math.log(factor) + logs
+    return prior - 0.5 * (spread + (total + noise.within) / factor)
+
+
+_slice_noise = slice_sampler(_noise_density)
+
+
+@step
+def update_noise_behind(
     rng: Generator,
     state: State,
     row: int,
+    variance: float,
     precisions: Floats,
     squares: Floats,
-    noise_row: int,
-    units: float,
-    total: float,
+    noise: Noise,
 ) -> float:
-    """Move variance between an SD and the noise behind its estimates; return the noise's factor.
+    """Update the noise behind some estimates, with their effects integrated out.
 
-    With few `units` for each level the data fix little but the sum of the two variances, so neither
-    can move far alone. `total` is the units' sum of squares over the noise variance.
+    Returns the factor on the noise's variance. The effects have this `variance`, and their SD is in
+    `row` unless that is -1. With few units for each level the data fix little but the sum of the
+    two variances, so that neither could move far alone; the move then trades one for the other.
     """
-    typical, within = 0.0, total
-    for j in range(len(precisions)):
-        typical += precisions[j] / len(precisions)
-        within -= squares[j]
-    sd, noise_sd = state.sds[row], state.sds[noise_row]
-    combined = 1 + sd * sd * typical
-    if total > 1e9 * units:  # the subtraction above has lost its digits, and no trade is needed
-        return 1.0
-    given = (state.priors, row, precisions, squares, noise_row, noise_sd, typical, combined)
-    x = _slice_trade(rng, math.log(sd / noise_sd), (*given, units, within))
-    noise = combined / (1 + (math.exp(x) * noise_sd) ** 2 * typical)
-    state.sds[noise_row] = noise_sd * math.sqrt(noise)
-    state.sds[row] = math.exp(x) * state.sds[noise_row]
-    return noise
+    typical = 0.0
+    if row >= 0 and noise.units < FEW_UNITS * len(precisions):
+        for precision in precisions:
+            typical += precision / len(precisions)
+    given = (state.priors, row, variance, precisions, squares, noise, state.sds[noise.row], typical)
+    x = _slice_noise(rng, 0.0, given)
+    factor = math.exp(2 * x)
+    if typical:
+        variance, factor = _variances(x, variance, typical)
+        state.sds[row] = math.sqrt(variance)
+    state.sds[noise.row] *= math.sqrt(factor)
+    return factor
 
 
 @step
