@@ -22,6 +22,7 @@ from .results.mixed_model import mixed_model as mixed_model
 from .results.preparation import describe as describe
 from .studies.layouts import layout as layout
 from .studies.many import anova_many as anova_many
+from .studies.planning import plot_power as plot_power
 from .studies.planning import power as power
 
 __version__: str

@@ -21,3 +21,4 @@ LAYOUT_ROWS = 10_000_000
 def draws(chains: int, rows: int) -> int:
     """The most draws in a chain: each holds a sigma and three kinds of s for every row."""
     return DRAW_BYTES // (32 * chains * (rows + 1))
+SIMULATED_ROWS = 10**9

@@ -96,11 +96,11 @@ class Skeleton:
 
     @cached_property
     def error_terms(self) -> list[str | None]:
-        """Each row's error term in words: a row's name, a combination of rows, or None."""
-        return [
-            _sum_in_words((row[k], self.names[k]) for k in np.flatnonzero(row)) or None
-            for row in self.errors
-        ]
+        return [self.in_words(weights) for weights in self.errors]
+
+    def in_words(self, weights: Floats) -> str | None:
+        """An error term as a row's name, a combination of rows, or None."""
+        return _sum_in_words((weights[k], self.names[k]) for k in np.flatnonzero(weights)) or None
 
     @cached_property
     def ems_in_words(self) -> list[str | None]:

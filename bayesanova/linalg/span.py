@@ -221,6 +221,8 @@ def orthonormal(columns: Sequence[Floats]) -> tuple[list[int], list[Floats]]:
 
 def split_largest(blocks: Sequence[Block]) -> tuple[list[Block], list[Block]]:
     """The blocks that group the rows as the first does, and the others."""
+    if blocks[0].values is None and blocks[0].levels == 1:  # covariates are quicker as a matrix
+        return list(blocks[:1]), list(blocks[1:])
     same = [b.levels == blocks[0].levels and parents(b, blocks[0]) is not None for b in blocks]
     return (
         [block for block, is_same in zip(blocks, same, strict=True) if is_same],

@@ -1,0 +1,218 @@
+"""`power`: what a planned study could detect, and how precisely it would measure each source."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesanova import limits
+from bayesanova.arrays import Floats
+from bayesanova.design.design import Design
+from bayesanova.design.skeleton import skeleton_of
+from bayesanova.errors import AnovaError, LimitError, listed
+from bayesanova.notes import Note
+from bayesanova.priors import Priors
+from bayesanova.results.arguments import settle_seed, whole_number
+from bayesanova.results.fit import Fit
+from bayesanova.results.preparation import prepare
+from bayesanova.studies.contrasts import Planned, planned_contrasts
+from bayesanova.studies.rejection import Study
+from bayesanova.studies.truth import Effects, from_fit, stated
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from bayesanova.plots.canvas import Target
+
+type Job = Callable[[np.random.SeedSequence, int], Floats]
+
+# The sizes of jobs depend on the layout alone, so that the workers play no part in the result.
+_STUDIES_PER_JOB, _ENTRIES_PER_JOB, _FITS_PER_JOB = 250, 2**21, 5
+_STUDIES_PER_FIT, _FEWEST_FITS = 40, 10
+_RESPONSE = re.compile(r"^(?:`[^`]*`|[^`~])*~")
+
+
+def power(
+    formula: str,
+    layout: Any,
+    sd: float | Mapping[str, float] | Fit,
+    *,
+    effects: Effects | None = None,
+    contrasts: Planned | None = None,
+    alpha: float = 0.05,
+    random: Sequence[str] | None = None,
+    weights: str | None = None,
+    simulations: int = 2000,
+    exact: bool = True,
+    widths: bool = True,
+    priors: Priors = None,
+    seed: int | None = None,
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
+    """The power of each row's F test in a planned study, and the expected width of its s interval.
+
+    layout:      a table of the planned rows, or `{name: table}` to compare allocations.
+    sd:          by row name, σ of each random row and "Residual", and s of any fixed row with an
+                 effect. Or an earlier `Fit`, over whose posterior the results are averaged.
+    effects:     in place of a fixed row's s, its levels' effects or means, or a covariate's slope.
+    contrasts:   `{name: {term: {level: weight}}}`; each gets a row of its own.
+    simulations: studies simulated where no formula is exact. One in 40 is fitted, for `s_width`.
+    exact:       False simulates every test.
+    widths:      False leaves out the Bayesian fits, which take `priors`.
+
+    `power_se` and `s_width_se` are Monte Carlo errors. The work runs on joblib, so `n_jobs` or
+    `joblib.parallel_config` spreads it; the numbers depend on the seed alone.
+
+    >>> import bayesanova as ba
+    >>> plan = ba.layout(treat=4, patch=4, quadrat=5)
+    >>> sd = {"treat": 15, "treat:patch": 17, "Residual": 17}
+    >>> table = ba.power("~ treat + (1 | treat:patch)", plan, sd, widths=False)
+    >>> print(table.loc["treat", "power"].round(2), table.loc["treat", "method"])
+    0.49 noncentral F
+    """
+    _check_options(alpha, simulations, n_jobs)
+    seed = settle_seed(seed)
+    right_side = _RESPONSE.sub("~", formula, count=1) if isinstance(formula, str) else formula
+
+    def table_for(planned: Any) -> tuple[pd.DataFrame, list[Note]]:
+        design = prepare(right_side, planned, random=random, weights=weights)
+        truth = (
+            from_fit(design, sd, effects) if isinstance(sd, Fit) else stated(design, sd, effects)
+        )
+        skeleton = skeleton_of(design)
+        study = Study(skeleton, truth, planned_contrasts(skeleton, truth, contrasts), alpha, exact)
+        spread = partial(_spread, design=design, seed=seed, n_jobs=n_jobs)
+        table = _power_table(study, simulations, spread)
+        table["s_width"] = table["s_width_se"] = np.nan
+        if widths:
+            from bayesanova.studies.precision import interval_widths
+
+            fits = max(_FEWEST_FITS, simulations // _STUDIES_PER_FIT)
+            found = spread(partial(interval_widths, truth, priors), fits, _FITS_PER_JOB)
+            table.loc[skeleton.names, ["s_width", "s_width_se"]] = np.c_[_mean_and_error(found)]
+        return table, [*design.notes, *_notes(study)]
+
+    if _is_comparison(layout):
+        results = {name: table_for(planned) for name, planned in layout.items()}
+        tables = [table for table, _ in results.values()]
+        table = pd.concat(
+            tables, keys=pd.Index(list(results), tupleize_cols=False), names=["layout"]
+        )
+        notes = [note for _, own in results.values() for note in own]
+    else:
+        table, notes = table_for(layout)
+    table.attrs.update(notes=tuple(dict.fromkeys(notes)), alpha=alpha, seed=seed)
+    return table
+
+
+def plot_power(table: pd.DataFrame, ax: Target = None) -> Figure:
+    """Draw the table from `power`: curves if its layouts are named by numbers, else dots.
+
+    >>> import bayesanova as ba
+    >>> plans = {n: ba.layout(treat=3, replicate=n) for n in (4, 8, 16)}
+    >>> table = ba.power("~ treat", plans, {"treat": 0.5, "Residual": 1}, widths=False)
+    >>> figure = ba.plot_power(table)
+    """
+    from bayesanova.plots.power import power_picture
+
+    if not isinstance(table, pd.DataFrame) or not {"power", "power_se", "s_width"} <= set(table):
+        raise AnovaError("plot_power() draws the table that power() returns, or some of its rows.")
+    return power_picture(table, ax)
+
+
+def _power_table(study: Study, simulations: int, spread: Callable[..., Floats]) -> pd.DataFrame:
+    skeleton = study.skeleton
+    # If a few random patterns of effects give one power, then every pattern does.
+    chances = study.chances(np.random.SeedSequence(0), 4)
+    is_stated = len(study.truth.sds) == 1
+    is_settled = study.is_exact & is_stated & (np.ptp(chances, axis=0) < 1e-10)
+    first = chances[0]
+    if (study.is_tested & ~is_settled).any():
+        chances = spread(study.chances, simulations, _STUDIES_PER_JOB)
+    mean, error = _mean_and_error(chances)
+    # A simulation in which every study rejected, or none did, still has an error.
+    error[~study.is_exact] = np.maximum(error[~study.is_exact], 1 / simulations)
+
+    is_random = np.zeros(len(study.names), dtype=bool)
+    is_random[list(skeleton.random)] = True
+    method = np.select(
+        [~study.is_tested, ~study.is_exact, ~is_settled, is_random],
+        ["", "simulation", "averaged F", "scaled F"],
+        "noncentral F",
+    )
+    columns = {
+        "n": skeleton.design.n,
+        "df": study.df.astype(int),
+        "error_term": [skeleton.in_words(row) for row in study.errors],
+        "den_df": np.where(study.is_tested, study.den_df, np.nan),
+        "sd": study.assumed(),
+        "power": np.where(is_settled, first, mean),
+        "power_se": np.where(is_settled, 0.0, error),
+        "method": [name or None for name in method.tolist()],
+    }
+    return pd.DataFrame(columns, pd.Index(study.names, name="source"))
+
+
+def _spread(
+    job: Job, count: int, most: int, design: Design, seed: int, n_jobs: int | None
+) -> Floats:
+    """`count` results of a job, in parts that each have a random stream of their own."""
+    from joblib import Parallel, delayed
+
+    if count * design.n > limits.SIMULATED_ROWS:
+        raise LimitError(
+            f"{count:,} studies of {design.n:,} rows are past the limit of "
+            f"{limits.SIMULATED_ROWS:,} simulated rows. Lower simulations=."
+        )
+    size = max(1, min(most, _ENTRIES_PER_JOB // design.n))
+    sizes = [min(size, count - start) for start in range(0, count, size)]
+    streams = np.random.SeedSequence(seed).spawn(len(sizes))
+    return np.concatenate(Parallel(n_jobs)(map(delayed(job), streams, sizes)))
+
+
+def _mean_and_error(results: Floats) -> tuple[Floats, Floats]:
+    return results.mean(axis=0), results.std(axis=0, ddof=1) / np.sqrt(len(results))
+
+
+def _notes(study: Study) -> list[Note]:
+    truth, terms = study.truth, study.truth.design.terms
+    notes = []
+    if len(truth.sds) > 1:
+        text = (
+            "Power is averaged over the earlier fit's posterior, so it allows for effects that are "
+            "smaller or larger than they looked. The sd column holds posterior medians."
+        )
+        notes.append(Note("power-averaged", text))
+    if untested := [term.name for m, term in enumerate(terms) if not study.is_tested[m]]:
+        text = f"This layout gives {listed(untested)} no F test, so there is no power to report."
+        notes.append(Note("power-no-test", text))
+    assumed = zip(study.names, study.assumed(), study.is_tested, strict=True)
+    if null := [name for name, sd, is_tested in assumed if is_tested and sd == 0]:
+        text = f"No effect is assumed for {listed(null)}, so its power is the test's error rate."
+        notes.append(Note("power-null", text))
+    return notes
+
+
+def _is_comparison(layout: Any) -> bool:
+    """Whether it is a mapping of tables, and not one table given as a mapping of columns."""
+    if not isinstance(layout, Mapping) or not layout:
+        return False
+    return all(
+        isinstance(value, Mapping | str | os.PathLike) or hasattr(value, "columns")
+        for value in layout.values()
+    )
+
+
+def _check_options(alpha: float, simulations: int, n_jobs: int | None) -> None:
+    if not (isinstance(alpha, Real) and 0 < alpha < 1):
+        raise AnovaError(f"alpha is the level of the tests, between 0 and 1; it is {alpha!r}.")
+    whole_number("simulations", simulations, 2)
+    if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs != 0):
+        raise AnovaError(f"n_jobs is a number of workers, or -1 for every core; it is {n_jobs!r}.")
