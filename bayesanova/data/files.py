@@ -77,6 +77,8 @@ def _parquet(raw: bytes) -> pa.Table:
     import pyarrow.parquet
 
     try:
-        return pyarrow.parquet.ParquetFile(pa.BufferReader(raw)).read()
-    except (pa.ArrowException, OSError) as error:
+        table = pyarrow.parquet.ParquetFile(pa.BufferReader(raw)).read()
+        table.validate(full=True)
+        return table
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         raise AnovaError(f"The Parquet file cannot be read: {error}") from None

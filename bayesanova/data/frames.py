@@ -58,8 +58,7 @@ def as_pandas(data: Any, names: Sequence[str]) -> pd.DataFrame:
     if names:
         table = table.select(sorted(set(locate(names, table.column_names).values())))
     # Arrow's own integers keep long identifiers exact where some are missing.
-    return table.to_pandas(
-        ignore_metadata=True,
+    return table.replace_schema_metadata().to_pandas(
         types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_integer(kind) else None,
     )
 

@@ -104,8 +104,8 @@ class Page:
                 break
             if _SUMMARY.fullmatch(cell):
                 text = (
-                    f"{self._name(row).capitalize()}, which starts with '{cell}', was taken for a summary "
-                    "and left out. If it is an observation, change that label."
+                    f"{self._name(row).capitalize()}, which starts with '{cell}', was taken for "
+                    "a summary and left out. If it is an observation, change that label."
                 )
                 closing.append((row, Note("file-rows", text, serious=True)))
             elif len(filled) == 1 < len(self.columns) and not _ONE_VALUE.fullmatch(cell):

@@ -22,7 +22,8 @@ def workbook_page(raw: bytes, names: Sequence[str], sheet: str | int | None) -> 
         book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
         titles = [s.name for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
         candidates = titles if sheet is None else [_title(sheet, titles)]
-        sheets = [s for s in map(book.get_sheet_by_name, candidates) if s.height]
+        opened = (book.get_sheet_by_name(title, load_merged_cells=True) for title in candidates)
+        sheets = [s for s in opened if s.height]
     except CalamineError as error:
         raise AnovaError(f"The workbook cannot be read ({error}). Save it again as xlsx.") from None
     if not sheets:

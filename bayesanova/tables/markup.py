@@ -30,8 +30,8 @@ _LATEX = str.maketrans(
 
 
 def html_text(text: object) -> str:
-    """Escape text for HTML. A dollar sign stands alone so that MathJax finds no pair."""
-    return html.escape(printable(text)).replace("$", "<span>$</span>")
+    """Escape text for HTML."""
+    return html.escape(printable(text))
 
 
 def html_table(grid: Grid, breaks: Sequence[int] = ()) -> str:

@@ -91,7 +91,7 @@ def rounded(value: float, decimals: int, size: float) -> str:
     if not math.isfinite(value):
         return "" if math.isnan(value) else str(value)
     if size < _SMALL or (size >= _LARGE and decimals < 0):
-        if round(value, decimals) == 0:
+        if (value := round(value, decimals)) == 0:
             return "0"
         places = decimals - decimals_for(abs(value), _MOST_DIGITS) + _MOST_DIGITS - 1
         return f"{value:.{min(max(places, 0), _MOST_DIGITS)}e}"

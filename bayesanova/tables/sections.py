@@ -43,8 +43,8 @@ class Section:
         if self.table is not None:
             parts.append(html_table(grid(self.table), self.breaks))
         parts += [
-            f'<p class="{_rank(note).lower()}"><strong>{_rank(note)}:</strong> {html_text(note)}</p>'
-            for note in self.notes
+            f'<p class="{rank.lower()}"><strong>{rank}:</strong> {html_text(note)}</p>'
+            for note, rank in zip(self.notes, map(_rank, self.notes), strict=True)
         ]
         return "\n".join(parts)
 
@@ -74,6 +74,8 @@ def as_text(sections: Iterable[Section]) -> str:
 def as_html(sections: Iterable[Section]) -> str:
     """Sections as one element, marked so that Jupyter does not look for mathematics in it."""
     body = "\n".join(section.as_html() for section in sections)
+    # Some notebooks ignore the classes, but none pairs dollar signs across elements.
+    body = body.replace("$", "<span>$</span>")
     return f'<div class="bayesanova tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
 
 
