@@ -1,0 +1,190 @@
+"""Henderson's mixed-model equations at one value of the variances, and the traces they give.
+
+Here V = W⁻¹ + ZGZ', with G in units of the residual variance, and C = M'WM + G⁻¹ for M = [Z X].
+P is V⁻¹ with X projected out when `restricted`, and V⁻¹ itself otherwise.
+
+Each bar's columns are turned to the eigenvectors of its covariance, so that G is diagonal. A zero
+variance is raised to one too small to move any sum. Its coefficients b are then tiny but keep all
+their digits, so G⁻¹b is exact, and one set of formulas serves the boundary and the interior.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.linalg.lapack import dpotrs
+
+from bayesanova.arrays import Floats
+from bayesanova.linalg.blocks import Block
+from bayesanova.linalg.cholesky import Cholesky, Inverse
+from bayesanova.linalg.cholesky_pattern import Products
+from bayesanova.reml.cone import pack, spectrum
+from bayesanova.reml.model import Model
+
+_TINY_VARIANCE = 1e-40
+
+
+class Equations:
+    """The factored equations. Vectors go in and come out in the model's own, unturned, columns.
+
+    `products` saves computing M'WM again. It cannot serve a model with correlated terms.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        ratios: Floats,
+        weights: Floats,
+        restricted: bool,
+        products: Products | None = None,
+    ) -> None:
+        self.model = model
+        self.count = model.pattern.size if restricted else model.random
+        self.blocks = list(model.blocks)
+        self.turns: dict[int, Floats] = {}
+        variances = np.zeros(len(model.random_blocks))
+        for k, own in enumerate(model.cone.slices):
+            if model.bars[k].size == 1:
+                variances[model.firsts[k]] = ratios[own.start]
+            else:
+                values, self.turns[k] = spectrum(model.cone.matrix(ratios, k))
+                variances[model.firsts[k] : model.firsts[k + 1]] = values
+                self._turn_blocks(k)
+        self.precisions = 1 / np.maximum(variances, _TINY_VARIANCE)
+        self.penalty = np.zeros(model.pattern.size)
+        levels = np.array([block.levels for block in model.random_blocks], dtype=np.intp)
+        self.penalty[: model.random] = np.repeat(self.precisions, levels)
+        self.products = products or Products(model.pattern, self.blocks, weights)
+        self.factor = Cholesky(self.products, self.penalty)
+
+    def _turn_blocks(self, k: int) -> None:
+        blocks = self.model.bars[k].blocks
+        turned = self.turns[k].T @ np.stack([block.multipliers for block in blocks])
+        for m, values in enumerate(turned, self.model.firsts[k]):
+            self.blocks[m] = Block(blocks[0].codes, blocks[0].levels, values)
+
+    def _turn(self, vectors: Floats, back: bool = False) -> Floats:
+        result = vectors.copy() if self.turns else vectors
+        for k, turn in self.turns.items():
+            part = result[self.model.spans[k]]
+            part[:] = ((turn if back else turn.T) @ part.reshape(len(turn), -1)).reshape(part.shape)
+        return result
+
+    @property
+    def log_determinant(self) -> float:
+        """log|V| + log|W|, plus log|X'V⁻¹X| when restricted."""
+        pivots, random = self.factor.pivots, self.model.random
+        shrunk = np.log(pivots[:random] / self.penalty[:random]).sum()
+        return float(shrunk + np.log(pivots[random : self.count]).sum())
+
+    def solve(self, right: Floats, count: int | None = None) -> tuple[Floats, Floats]:
+        """x = C⁻¹ right on the first `count` columns, and G⁻¹x. With M'Wy, the second is Z'Py."""
+        solved = self.factor.solve(self._turn(right.reshape(len(right), -1)), count)
+        return (
+            self._turn(solved, back=True).reshape(right.shape),
+            self._turn(solved * self.penalty[:, None], back=True).reshape(right.shape),
+        )
+
+    def project(self, vectors: Floats) -> Floats:
+        """Z'PZ times the columns of a matrix, with X projected out whether restricted or not."""
+        solved = self.factor.solve(self.products.times(self._turn(vectors)))
+        return self._turn(solved * self.penalty[:, None], back=True)
+
+    def draw(self, noise: Floats) -> Floats:
+        """Columns with covariance C⁻¹, from standard normal ones."""
+        return self._turn(self.factor.colour(noise), back=True)
+
+    def quadratic_forms(self, rows: Any) -> Floats:
+        """l'C⁻¹l for each row of a SciPy sparse array."""
+        from scipy import sparse
+
+        model = self.model
+        if self.turns:
+            turns = [
+                sparse.kron(self.turns.get(k, np.eye(1)), sparse.eye_array(bar.levels))
+                for k, bar in enumerate(model.bars)
+            ]
+            rows = rows @ sparse.block_diag([*turns, sparse.eye_array(model.fixed.rank)])
+        return self.factor.quadratic_forms(sparse.csr_array(rows), self._whole_inverse)
+
+    @cached_property
+    def _whole_inverse(self) -> Floats:
+        return self.factor.dense_inverse(self.model.pattern.size)
+
+    @property
+    def fixed_information(self) -> Floats:
+        """X'V⁻¹X."""
+        lower = self.factor.lower[-self.model.fixed.rank :, -self.model.fixed.rank :]
+        return np.asarray(lower @ lower.T)
+
+    @property
+    def fixed_covariance(self) -> Floats:
+        """(X'V⁻¹X)⁻¹."""
+        rank = self.model.fixed.rank
+        return np.asarray(dpotrs(self.factor.lower[-rank:, -rank:], np.eye(rank), lower=1)[0])
+
+    @cached_property
+    def inverse(self) -> Inverse:
+        return Inverse(self.factor, self.count)
+
+    def conditional_covariances(self, k: int) -> Floats:
+        """The covariance of each level's coefficients in a bar, given β: levels × size × size."""
+        model = self.model
+        inverse = Inverse(self.factor, model.random)
+        own = range(model.firsts[k], model.firsts[k + 1])
+        turned = np.array([[inverse.alongside(a, b) for a in own] for b in own]).T
+        turn = self.turns.get(k, np.eye(1))
+        return np.asarray(turn @ turned @ turn.T)
+
+    @cached_property
+    def explained(self) -> Floats:
+        """The effective degrees of freedom of each random block."""
+        starts = [own.start for own in self.model.pattern.slices[: len(self.precisions)]]
+        if not starts:
+            return np.empty(0)
+        return np.add.reduceat(self.inverse.explained[: self.model.random], starts)
+
+    @cached_property
+    def traces(self) -> Floats:
+        """tr(P Z E_i Z') for each variance parameter, from Z'PZ = G⁻¹ - G⁻¹C⁻¹G⁻¹."""
+        model, precisions = self.model, self.precisions
+        diagonal = self.explained * precisions
+        result = np.empty(model.cone.count)
+        for k, own in enumerate(model.cone.slices):
+            first, last = model.firsts[k : k + 2]
+            if k not in self.turns:
+                result[own] = diagonal[first]
+                continue
+            matrix = np.diag(diagonal[first:last])
+            for a in range(first, last):
+                for b in range(first, a):
+                    entry = -self.inverse.alongside(a, b).sum() * precisions[a] * precisions[b]
+                    matrix[a - first, b - first] = matrix[b - first, a - first] = entry
+            result[own] = pack(self.turns[k] @ matrix @ self.turns[k].T)
+        return result
+
+    def dense_information(self) -> Floats:
+        """tr(P Z E_i Z' P Z E_j Z') for the parameters of the bars outside the chain."""
+        model, entries = self.model, self.model.entries
+        if model.chained == len(model.bars):
+            return np.empty((0, 0))
+        columns = slice(model.pattern.dense.start, model.random)
+        width, penalty = columns.stop - columns.start, self.penalty[columns]
+        projected = self.inverse.dense[:width, :width] * penalty
+        projected *= -penalty[:, None]
+        projected.ravel()[:: width + 1] = self.inverse.explained[columns] * penalty
+        starts = entries.starts[model.cone.slices[model.chained].start :]
+        turned = {k: turn for k, turn in self.turns.items() if k >= model.chained}
+        if turned:
+            for _ in range(2):
+                for k, turn in turned.items():
+                    span = model.spans[k]
+                    part = projected[span.start - columns.start : span.stop - columns.start]
+                    part[:] = (turn @ part.reshape(len(turn), -1)).reshape(part.shape)
+                projected = projected.T.copy()
+            own = slice(starts[0], None)
+            rows, others = entries.rows[own] - columns.start, entries.columns[own] - columns.start
+            projected = projected[others][:, rows] * entries.weights[own]
+        projected *= projected.T
+        at = starts - starts[0]
+        return np.add.reduceat(np.add.reduceat(projected, at, axis=1), at, axis=0)

@@ -1,0 +1,60 @@
+"""From a design to the optimum of its likelihood."""
+
+import numpy as np
+
+from bayesanova.design.design import Design
+from bayesanova.design.variation import require_residual_variation
+from bayesanova.errors import AnovaError
+from bayesanova.reml.gaussian import Gaussian
+from bayesanova.reml.laplace import Laplace
+from bayesanova.reml.likelihood import Likelihood
+from bayesanova.reml.model import Model
+from bayesanova.reml.solution import Solution
+
+FAMILIES = ("gaussian", "binomial", "poisson")
+
+
+def fit_likelihood(
+    design: Design, method: str = "reml", *, all_random: bool = False, budget: float | None = None
+) -> Solution:
+    """Fit by "reml" or "ml"; a binomial or Poisson response always by ML, with Laplace's method.
+
+    `all_random` gives every batch a variance, as the Bayesian model does. A fit that would take
+    much more than `budget` seconds raises `LimitError` before it starts.
+    """
+    _require_supported(design)
+    random = [term for term in design.batches if all_random or term.random]
+    model = Model(design, random, design.size / design.size.mean(), budget)
+    likelihood: Likelihood
+    if design.family.is_gaussian:
+        require_residual_variation(design)
+        _require_spare_rows(model)
+        likelihood = Gaussian(model, restricted=method == "reml")
+    else:
+        likelihood = Laplace(model)
+    try:
+        return Solution(likelihood, likelihood.maximise())
+    except np.linalg.LinAlgError as error:
+        raise AnovaError(
+            f"The likelihood of '{design.formula}' cannot be computed: its columns are too nearly "
+            "dependent, or its values too extreme. Centre the covariates or simplify the formula."
+        ) from error
+
+
+def _require_supported(design: Design) -> None:
+    if design.family.name not in FAMILIES:
+        raise AnovaError(
+            f"There is no likelihood fit for the family '{design.family.name}', only for "
+            "'gaussian', 'binomial' and 'poisson'. Use ba.anova."
+        )
+    if design.sigma_by is not None:
+        raise AnovaError("There is no likelihood fit with sigma_by. Use ba.anova.")
+
+
+def _require_spare_rows(model: Model) -> None:
+    design = model.design
+    if design.n <= model.fixed.rank:
+        raise AnovaError(
+            f"There is no residual variation: the fixed terms have as many coefficients as "
+            f"'{design.observed.name}' has rows, {design.n}. Leave a term out."
+        )

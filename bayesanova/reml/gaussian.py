@@ -1,0 +1,159 @@
+"""The REML and ML deviances of a Gaussian response, with their derivatives.
+
+The parameters are the bars' covariances and then the residual variance, and V = Σ θ_i V_i is linear
+in them. So the gradient is tr(PV_i) - y'PV_iPy, the average information y'PV_iPV_jPy, the expected
+information tr(PV_iPV_j), and the Hessian twice the average less the expected information.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bayesanova.arrays import Floats
+from bayesanova.linalg.cholesky_pattern import Products
+from bayesanova.reml.cone import Cone, pack, triangle
+from bayesanova.reml.equations import Equations
+from bayesanova.reml.likelihood import Likelihood, balancing
+from bayesanova.reml.model import Model
+from bayesanova.reml.optimiser import Objective, Point
+
+# Past this ratio of a variance to the residual one, rounding swamps the equations.
+_LARGEST_RATIO = 1e17
+# A finite difference changes the traces by about this share.
+_DIFFERENCE = 3e-5
+
+
+class Gaussian(Likelihood):
+    def __init__(self, model: Model, restricted: bool) -> None:
+        design = model.design
+        self.model, self.restricted = model, restricted
+        self.objective = Objective(self.evaluate, Cone([*model.cone.sizes, 1]), model.cone.count)
+        self.df = design.n - restricted * model.fixed.rank
+        y = design.observed.values - (0.0 if design.offset is None else design.offset)
+        centre = y.mean()
+        self.baseline, left = model.fixed.least_squares(y - centre)
+        self.baseline[0] += centre
+        largest = np.abs(left).max()
+        self.unit = float(largest * np.sqrt(model.weights @ (left / largest) ** 2 / self.df))
+        self.y = left / self.unit
+        self._sums = model.sums(model.weights * self.y)
+        self._constant = self.df * (np.log(2 * np.pi) + 2 * np.log(self.unit))
+        if design.weights is not None:
+            self._constant -= np.log(model.weights).sum()
+        self._products = None
+        if not model.cone.matrices:
+            self._products = Products(model.pattern, model.blocks, model.weights)
+
+    def start(self) -> Floats:
+        shares = self.model.cone.identity()
+        return np.append(0.5 * shares / max(1, shares.sum()), 0.5 if len(shares) else 1.0)
+
+    def other_starts(self, best: Point) -> Iterator[Floats]:
+        shares = self.model.cone.identity()
+        yield np.append(3 * shares, 0.1 * best.x[-1])
+        yield np.append(0 * shares, 1.0)
+
+    def dispersion(self, point: Point) -> float:
+        return float(point.x[-1])
+
+    def equations(self, ratios: Floats) -> Equations:
+        return Equations(self.model, ratios, self.model.weights, self.restricted, self._products)
+
+    def evaluate(self, x: Floats) -> Point:
+        model, variance = self.model, x[-1]
+        if not np.abs(x).max() < _LARGEST_RATIO * variance:
+            raise np.linalg.LinAlgError("The residual variance is too small.")
+        ratios = x[:-1] / variance
+        equations = self.equations(ratios)
+        coefficients, scaled = equations.solve(self._sums)
+        left = self.y - model.times(coefficients)
+        noise = left @ (model.weights * left)
+        penalised = noise + coefficients @ scaled
+        deviance = equations.log_determinant + self.df * np.log(variance) + penalised / variance
+
+        directions = model.directions(scaled)
+        traces = self._traces(equations)
+        squares = np.append(scaled @ directions, noise) / variance
+        average = self._average_information(equations, directions, scaled, noise) / variance
+        if model.chained:
+            stretch = np.append(
+                balancing(equations, squares[:-1]), np.sqrt(traces[-1] / squares[-1])
+            )
+            scoring, hessian = average * stretch * stretch[:, None], average
+        else:
+            scoring = _with_residual(equations.dense_information(), ratios, traces)
+            hessian = 2 * average - scoring
+        return Point(
+            x,
+            float(deviance + self._constant),
+            (traces - squares) / variance,
+            scoring / variance**2,
+            hessian / variance**2,
+            not model.chained,
+            equations,
+            coefficients,
+        )
+
+    def _traces(self, equations: Equations) -> Floats:
+        return np.append(equations.traces, self.df - equations.explained.sum())
+
+    def _average_information(
+        self, equations: Equations, directions: Floats, scaled: Floats, noise: float
+    ) -> Floats:
+        """The residuals e enter through M'We alone, which is `scaled`."""
+        solved, projected = equations.solve(scaled)
+        result = np.empty((directions.shape[1] + 1,) * 2)
+        result[:-1, :-1] = directions.T @ equations.project(directions)
+        result[-1, :-1] = result[:-1, -1] = projected @ directions
+        result[-1, -1] = noise - scaled @ solved
+        return (result + result.T) / 2
+
+    def informations(self, point: Point) -> tuple[Floats, Floats]:
+        """The expected and the observed second derivatives of the deviance."""
+        if point.exact:
+            return point.scoring, point.hessian
+        equations, cone, variance = point.equations, self.model.cone, point.x[-1]
+        ratios = point.x[:-1] / variance
+        chain = cone.slices[self.model.chained - 1].stop
+        information = np.empty((cone.count, cone.count))
+        information[chain:, chain:] = equations.dense_information()
+        for k in range(self.model.chained):
+            information[cone.slices[k]] = self._chain_information(equations, ratios, k)
+        information[chain:, :chain] = information[:chain, chain:].T
+        expected = _with_residual(
+            (information + information.T) / 2, ratios, self._traces(equations)
+        )
+        return expected / variance**2, 2 * point.hessian - expected / variance**2
+
+    def _chain_information(self, equations: Equations, ratios: Floats, k: int) -> Floats:
+        """A chained bar's rows of tr(PV_iPV_j), which is minus the derivative of tr(PV_j).
+
+        The differences go along matrices of rank one, which stay in the cone at its boundary too.
+        """
+        cone, traces = self.model.cone, equations.traces
+        axes = np.eye(cone.sizes[k])
+        vectors = np.maximum(*(axes[side] for side in triangle(cone.sizes[k])))
+        ways = np.zeros((len(vectors), cone.count))
+        ways[:, cone.slices[k]] = pack(vectors[:, :, None] * vectors[:, None, :])
+        slopes = []
+        for way in ways:
+            step = _DIFFERENCE * self.model.bars[k].levels / (way @ traces)
+            for _ in range(3):  # a few dominant levels call for a shorter step
+                near, far = (
+                    traces - self.equations(ratios + h * way).traces for h in (step, 2 * step)
+                )
+                slope = (4 * near - far) / (2 * step)
+                if (change := (way @ near) / (way @ traces)) < 5 * _DIFFERENCE:
+                    break
+                step *= _DIFFERENCE / change
+            slopes.append(slope)
+        return np.linalg.solve(ways[:, cone.slices[k]], slopes)
+
+
+def _with_residual(information: Floats, ratios: Floats, traces: Floats) -> Floats:
+    """Add the residual's row and column, from PVP = P: each row times θ sums to its trace."""
+    result = np.empty((len(traces), len(traces)))
+    result[:-1, :-1] = information
+    result[-1, :-1] = result[:-1, -1] = traces[:-1] - information @ ratios
+    result[-1, -1] = traces[-1] - result[-1, :-1] @ ratios
+    return result

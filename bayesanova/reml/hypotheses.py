@@ -1,0 +1,91 @@
+"""The Type II and III hypotheses of the fixed terms, as contrasts of the fixed coefficients.
+
+Which terms each is adjusted for is the classical table's rule. The spans of the models are worked
+with as coordinates in the fixed part's basis, and so have nothing to do with the number of rows.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import qr
+
+from bayesanova.arrays import Floats
+from bayesanova.design.skeleton_spaces import Spans, Step
+from bayesanova.design.skeleton_steps import steps_of
+from bayesanova.design.terms import Term
+from bayesanova.reml.model import Model
+
+# The sine of the angle below which a column lies in a span.
+_DEPENDENT = 1e-11
+_SECONDS = 120
+
+
+class Hypothesis(NamedTuple):
+    """`rows` measure a term. `beyond` measure what neither it nor its null model can fit."""
+
+    rows: Floats
+    beyond: Floats
+
+    def contrasts(self, covariance: Floats) -> Floats:
+        """The rows that are uncorrelated with `beyond`, and so test the term ignoring that."""
+        if not len(self.beyond):
+            return self.rows
+        shared = self.beyond @ covariance
+        return (
+            self.rows
+            - np.linalg.solve(shared @ self.beyond.T, shared @ self.rows.T).T @ self.beyond
+        )
+
+
+def hypotheses(model: Model, ss_type: int) -> dict[Term, Hypothesis]:
+    """One for each fixed term, in the table's order. A term with no df left has no rows."""
+    fixed = model.fixed
+    terms = [term for term in model.design.terms if term in fixed.terms]
+    alone = tuple(
+        replace(term, within=tuple(name for name in term.within if name in fixed.slices))
+        for term in terms
+    )
+    steps = steps_of(alone, Spans(replace(model.design, terms=alone), _SECONDS), ss_type)
+    coordinates = fixed.coordinates * fixed.scales[:, None]
+    columns = [coordinates[:, fixed.slices[term.name]] for term in terms]
+    found = (_hypothesis(step, coordinates[:, :1], columns) for step in steps)
+    return {
+        term: Hypothesis(*(side.T * fixed.scales for side in sides))
+        for term, sides in zip(terms, found, strict=True)
+    }
+
+
+def _hypothesis(step: Step, intercept: Floats, columns: list[Floats]) -> tuple[Floats, Floats]:
+    own = columns[step.term]
+    null = np.hstack([intercept, *(columns[m] for m in sorted(step.after))])
+    if step.coded:
+        # Summing to zero: no part along the coefficients that the smaller model could stand for.
+        coded = np.hstack([columns[m] for m in sorted(step.coded)])
+        outside = _complement(np.hstack([null, own]))
+        seen, _ = _split(outside, coded)
+        null = np.hstack([null, coded @ (coded.T @ seen)])
+    return _split(_complement(null), own)
+
+
+def _complement(columns: Floats) -> Floats:
+    """An orthonormal basis of what is orthogonal to the columns."""
+    basis, triangle, _ = qr(_unit(columns), pivoting=True, check_finite=False)
+    return np.asarray(basis[:, np.count_nonzero(np.abs(triangle.diagonal()) > _DEPENDENT) :])
+
+
+def _split(space: Floats, columns: Floats) -> tuple[Floats, Floats]:
+    """The directions of a space that meet the columns, and the rest.
+
+    The first give orthonormal contrasts of the columns' coefficients, whatever their order.
+    """
+    axes, sizes, _ = np.linalg.svd(space.T @ _unit(columns))
+    count = np.count_nonzero(sizes > 10 * _DEPENDENT)
+    meeting = space @ axes[:, :count]
+    triangle = np.linalg.qr(columns.T @ meeting, mode="r")
+    return np.linalg.solve(triangle.T, meeting.T).T, space @ axes[:, count:]
+
+
+def _unit(columns: Floats) -> Floats:
+    lengths = np.linalg.norm(columns, axis=0)
+    return np.asarray(columns / np.where(lengths > 0, lengths, 1.0))

@@ -1,0 +1,163 @@
+"""The Laplace approximation for a binomial or Poisson response, with its exact gradient.
+
+The parameters are the bars' covariances and then β. With b at its conditional mode, the deviance is
+-2 log p(y | b) + b'G⁻¹b + log|I + GZ'WZ|. The last term also moves through W, by c'dη, where c is
+each row's leverage times dW/dη. One further solve turns that into derivatives in G and β.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesanova.arrays import Floats
+from bayesanova.reml.equations import Equations
+from bayesanova.reml.fixed import combine
+from bayesanova.reml.likelihood import Likelihood, balancing
+from bayesanova.reml.model import Model
+from bayesanova.reml.optimiser import Objective, Point
+from bayesanova.reml.separation import finite_counts
+
+_MODE_ITERATIONS = 100
+_MODE_PRECISION = 1e-10
+# The seconds that differences of the gradient in β may take.
+_HESSIAN_SECONDS = 5.0
+
+
+class _Mode(NamedTuple):
+    """Random coefficients b, with G⁻¹b, the linear predictor and the penalised deviance."""
+
+    coefficients: Floats
+    scaled: Floats
+    eta: Floats
+    deviance: float
+
+
+class Laplace(Likelihood):
+    def __init__(self, model: Model) -> None:
+        design = model.design
+        self.model, self.family = model, design.family
+        self.objective = Objective(self.evaluate, model.cone)
+        self.counts = finite_counts(design, model.fixed)
+        self.baseline = np.zeros(model.fixed.rank)
+        self._offset = 0.0 if design.offset is None else design.offset
+        self._response = (self.counts.y, self.counts.size, 1.0, 1.0)
+        self._last: Floats | None = None
+        self._reference = self._kernel_at_best()
+
+    def _kernel_at_best(self) -> Floats:
+        """Near each row's greatest kernel. Taking it off keeps large counts from costing digits."""
+        y, size = self._response[:2]
+        eta = self.family.link.forward((y + 1e-9) / (size + 2e-9))
+        return np.asarray(self.family.kernel(eta, *self._response))
+
+    def start(self) -> Floats:
+        shares = self.model.cone.identity()
+        return np.append(0.5 * shares / max(1, shares.sum()), self.counts.coefficients)
+
+    def other_starts(self, best: Point) -> Iterator[Floats]:
+        yield np.append(3 * self.model.cone.identity(), best.x[self.model.cone.count :])
+
+    def deviance(self, point: Point) -> float:
+        """That of the counts as observed, with every constant."""
+        design, count, fitted = self.model.design, self.model.cone.count, self._response
+        self._response = (design.observed.values, design.size, 1.0, 1.0)
+        try:
+            mode, equations = self._mode(point.x[:count], point.x[count:])
+            density = self.family.log_density(mode.eta, *self._response).sum()
+        finally:
+            self._response = fitted
+        return float(equations.log_determinant + mode.coefficients @ mode.scaled - 2 * density)
+
+    def evaluate(self, x: Floats) -> Point:
+        model, count, random = self.model, self.model.cone.count, self.model.random
+        mode, equations = self._mode(x[:count], x[count:])
+        directions = model.directions(mode.scaled)
+        squares = mode.scaled @ directions
+        pull = -2 * self.family.score(mode.eta, *self._response)
+        gradient = np.empty(len(x))
+        if random:
+            above, weights, below = (
+                self.family.information(mode.eta + h, *self._response) for h in (1e-4, 0.0, -1e-4)
+            )
+            leverages = equations.inverse.leverages(equations.blocks[: len(model.random_blocks)])
+            through_weights = leverages * (above - below) / 2e-4
+            adjoint, scaled = equations.solve(model.sums(through_weights), random)
+            pull += through_weights - weights * model.times(adjoint)
+            gradient[:count] = equations.traces - squares + scaled @ directions
+        gradient[count:] = np.concatenate([block.sums(pull) for block in model.fixed.blocks])
+
+        scoring = np.zeros((len(x), len(x)))
+        scoring[count:, count:] = 2 * equations.fixed_information
+        if model.chained:
+            average = directions.T @ equations.project(directions)
+            stretch = balancing(equations, squares)
+            scoring[:count, :count] = (average + average.T) / 2 * stretch * stretch[:, None]
+        else:
+            scoring[:count, :count] = equations.dense_information()
+        coefficients = np.append(mode.coefficients[:random], x[count:])
+        deviance = mode.deviance + equations.log_determinant
+        return Point(x, deviance, gradient, scoring, scoring, not random, equations, coefficients)
+
+    def _mode(self, ratios: Floats, fixed: Floats) -> tuple[_Mode, Equations]:
+        """Damped Newton steps on the random coefficients, the first from the last mode's eta."""
+        model = self.model
+        base = self._offset + combine(model.fixed.blocks, fixed)
+        mode = self._at(np.zeros(model.pattern.size), np.zeros(model.pattern.size), base)
+        if not np.isfinite(mode.deviance):
+            raise np.linalg.LinAlgError("The means overflow.")
+        eta = base if self._last is None or not model.random else self._last
+        for _ in range(_MODE_ITERATIONS):
+            weights = self.family.information(eta, *self._response)
+            equations = Equations(model, ratios, weights, restricted=False)
+            working = weights * (eta - base) + self.family.score(eta, *self._response)
+            coefficients, scaled = equations.solve(model.sums(working), model.random)
+            target = self._at(coefficients, scaled, base + model.times(coefficients))
+            change = np.abs(target.eta - eta).max()
+            if change < _MODE_PRECISION:
+                self._last = target.eta
+                return target, equations
+            # Close to the mode a full step is right, and rounding could hide its gain.
+            mode = target if change < 1e-3 else self._descend(mode, target)
+            eta = mode.eta
+        if change > 1e-5:
+            raise np.linalg.LinAlgError("The conditional modes were not found.")
+        return mode, equations
+
+    def _descend(self, mode: _Mode, target: _Mode) -> _Mode:
+        for _ in range(60):
+            if target.deviance <= mode.deviance:
+                return target
+            target = self._at(*((a + b) / 2 for a, b in zip(mode[:3], target[:3], strict=True)))
+        return mode
+
+    def _at(self, coefficients: Floats, scaled: Floats, eta: Floats) -> _Mode:
+        with np.errstate(over="ignore", invalid="ignore"):
+            misfit = (self._reference - self.family.kernel(eta, *self._response)).sum()
+        return _Mode(coefficients, scaled, eta, float(2 * misfit + coefficients @ scaled))
+
+    def fixed_covariance(self, point: Point) -> Floats:
+        """The covariance of β from the Hessian over all parameters, by differences of the gradient.
+
+        With very many fixed effects their own block stays at X'V⁻¹X, which is close to it.
+        """
+        model, count = self.model, self.model.cone.count
+        chart = model.cone.chart(point.x, point.gradient)
+        hessian = chart.axes.T @ point.scoring @ chart.axes
+        conditional = 2 * np.linalg.inv(hessian[count:, count:])
+        if not chart.free[:count].any():
+            return conditional
+        affordable = 3 * model.seconds * model.fixed.rank < _HESSIAN_SECONDS
+        differenced = np.flatnonzero(chart.free[: None if affordable else count])
+        for k in differenced:
+            step = 1e-5 / np.sqrt(hessian[k, k])
+            moved = self.evaluate(point.x + step * chart.axes[:, k])
+            hessian[:, k] = (moved.gradient - point.gradient) @ chart.axes / step
+        if not affordable:
+            hessian[:count, count:] = hessian[count:, :count].T
+        face = ((hessian + hessian.T) / 2 + chart.bend)[chart.free][:, chart.free]
+        try:
+            np.linalg.cholesky(face)
+        except np.linalg.LinAlgError:
+            return conditional
+        return 2 * np.linalg.inv(face)[-model.fixed.rank :, -model.fixed.rank :]

@@ -1,0 +1,83 @@
+"""What the Gaussian and Laplace likelihoods share: their curvature, and the search for the best."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+
+from bayesanova.arrays import Floats
+from bayesanova.reml.cone import triangle
+from bayesanova.reml.equations import Equations
+from bayesanova.reml.model import Model
+from bayesanova.reml.optimiser import Objective, Outcome, Point, minimise
+
+# A variance within this many standard errors of zero may hide another optimum.
+_WEAK = 3.0
+# Other starts are tried if one evaluation takes less than this many seconds, or a variance is zero.
+_CHEAP = 0.005
+
+
+class Likelihood(ABC):
+    """A deviance whose parameters begin with the model's covariance matrices.
+
+    Coefficients are those of the response less `baseline`, a fit of the fixed part, over `unit`.
+    """
+
+    model: Model
+    objective: Objective
+    restricted = False
+    unit = 1.0
+    baseline: Floats
+
+    @abstractmethod
+    def start(self) -> Floats:
+        """Where the search begins."""
+
+    @abstractmethod
+    def other_starts(self, best: Point) -> Iterator[Floats]:
+        """Places far from an optimum, from which a better one might be reached."""
+
+    def dispersion(self, point: Point) -> float:
+        """The variance of a row of unit weight, by which C⁻¹ is scaled."""
+        return 1.0
+
+    def deviance(self, point: Point) -> float:
+        """The value to report for an optimum."""
+        return point.deviance
+
+    def maximise(self) -> Outcome:
+        """The best optimum found. One on or near the boundary is often not the only one."""
+        best = minimise(self.objective, self.start())
+        point, count = best.point, self.model.cone.count
+        chart = self.objective.cone.chart(point.x, point.gradient)
+        information = np.einsum("ij,ij->j", chart.axes, point.scoring @ chart.axes) / 2
+        scores = (chart.room**2 * np.maximum(information, 1e-200))[:count]
+        doubtful = (scores == 0).any() and self.model.seconds < 100 * _CHEAP
+        if best.converged and not doubtful:
+            if self.model.seconds > _CHEAP or (scores > _WEAK**2).all():
+                return best
+        for start in self.other_starts(point):
+            try:
+                other = minimise(
+                    self.objective, start, known=best.point if best.converged else None
+                )
+            except np.linalg.LinAlgError:
+                continue
+            if other.point.deviance < best.point.deviance - 1e-7 * best.converged:
+                best = other
+        return best
+
+
+def balancing(equations: Equations, squares: Floats) -> Floats:
+    """Multipliers that bring the average information close to the expected information.
+
+    The first is a quadratic form in the residuals, and so too large wherever they are. `squares`
+    are the simpler quadratic forms whose expectations are the traces, and show by how much.
+    """
+    cone = equations.model.cone
+    ratios = np.abs(equations.traces) / np.maximum(np.abs(squares), 1e-200)
+    for k in cone.matrices:
+        low, high = triangle(cone.sizes[k])
+        diagonal = ratios[cone.slices[k]][low == high]
+        ratios[cone.slices[k]] = np.sqrt(diagonal[low] * diagonal[high])
+    return np.sqrt(np.minimum(ratios, 1e100))

@@ -1,0 +1,170 @@
+"""The sampling distribution of the fixed coefficients, with small-sample degrees of freedom.
+
+Φ is (X'V⁻¹X)⁻¹. Everything comes from F = Z'V⁻¹XΦ, which has a row for each random coefficient, so
+no matrix grows with the number of observations. Sources: Kenward and Roger (1997), Biometrics 53;
+Fai and Cornelius (1996) for Satterthwaite's df with several contrasts.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesanova.arrays import Floats
+from bayesanova.reml.gaussian import Gaussian
+from bayesanova.reml.laplace import Laplace
+from bayesanova.reml.likelihood import Likelihood
+from bayesanova.reml.optimiser import Point
+
+_CHUNK_ENTRIES = 2**22
+
+
+class Reference(NamedTuple):
+    """An F statistic times `scale` follows the F distribution with `den_df`."""
+
+    den_df: float
+    scale: float = 1.0
+
+
+class Sampling:
+    """Covariances of β in the likelihood's own units and basis, each computed when first wanted."""
+
+    def __init__(self, likelihood: Likelihood, point: Point) -> None:
+        self.likelihood, self.point, self.model = likelihood, point, likelihood.model
+        self._dispersion = likelihood.dispersion(point)
+
+    @cached_property
+    def plain(self) -> Floats:
+        """Φ, which takes the variances as known."""
+        return self._dispersion * self.point.equations.fixed_covariance
+
+    @cached_property
+    def adjusted(self) -> Floats:
+        """The covariance that allows for the variances being estimates, where there is one."""
+        if isinstance(self.likelihood, Laplace):
+            return self.likelihood.fixed_covariance(self.point)
+        if not self.likelihood.restricted or not self.model.bars:
+            return self.plain
+        return self.plain + 2 * self._dispersion * self._kackar_harville()
+
+    def degrees(self, rows: Floats) -> Floats:
+        """The df of single contrasts: Kenward and Roger's after REML, Satterthwaite's after ML."""
+        if not isinstance(self.likelihood, Gaussian):
+            return np.full(len(rows), np.inf)
+        if not self.model.bars:
+            return np.full(len(rows), float(self.model.design.n - self.model.fixed.rank))
+        return self._degrees(rows, self._expected if self.likelihood.restricted else self._observed)
+
+    def satterthwaite(self, rows: Floats) -> Reference:
+        """Match the mean of a sum of independent squared t statistics."""
+        axes = np.linalg.eigh(rows @ self.plain @ rows.T)[1]
+        each = self._degrees(axes.T @ rows, self._observed)
+        if each.min() <= 2:
+            return Reference(min(2.0, float(each.mean())))
+        excess = (2 / (each - 2)).sum()
+        return Reference(float(2 * (len(rows) + excess) / excess))
+
+    def kenward_roger(self, rows: Floats) -> Reference | None:
+        """Match two moments of the statistic. None if no F distribution has them."""
+        q = len(rows)
+        white = np.linalg.solve(np.linalg.cholesky(rows @ self.plain @ rows.T), rows)
+        slopes = white @ self._derivatives @ white.T
+        traces, flat = np.trace(slopes, axis1=1, axis2=2), slopes.reshape(len(slopes), -1)
+        a1, a2 = traces @ self._expected @ traces, np.sum(self._expected * (flat @ flat.T))
+        # The general formulas give this too, but as 0/0 at 2 and 4 df.
+        if a1 >= (1 - 1e-9) * q * a2:
+            return Reference(float(2 * q / a2))
+        b = (a1 + 6 * a2) / (2 * q)
+        g = ((q + 1) * a1 - (q + 4) * a2) / ((q + 2) * a2)
+        c1, c2, c3 = np.array([g, q - g, q + 2 - g]) / (3 * q + 2 * (1 - g))
+        inverse_mean = 1 - a2 / q
+        with np.errstate(all="ignore"):
+            ratio = (1 - c2 * b) ** 2 * (1 - c3 * b) / (inverse_mean**2 * (1 + c1 * b))
+            den_df = 4 + (q + 2) * ratio / (1 - ratio)
+            scale = den_df * inverse_mean / (den_df - 2)
+        valid = 0 < den_df < np.inf and 0 < scale < np.inf
+        return Reference(float(den_df), float(scale)) if valid else None
+
+    def _degrees(self, rows: Floats, covariance: Floats) -> Floats:
+        slopes = np.array([np.einsum("ij,ij->i", rows @ d, rows) for d in self._derivatives])
+        variances = np.einsum("ij,ij->i", rows @ self.plain, rows)
+        # A row with no fixed part has no df of its own, and takes the most that there are.
+        most = float(self.model.design.n - self.model.fixed.rank)
+        shares = slopes / np.where(variances > 0, variances, 1.0)
+        spread = np.einsum("im,ij,jm->m", shares, covariance, shares)
+        return np.where(spread > 0, 2 / np.where(spread > 0, spread, 1.0), most)
+
+    @cached_property
+    def _informations(self) -> tuple[Floats, Floats]:
+        assert isinstance(self.likelihood, Gaussian)
+        return self.likelihood.informations(self.point)
+
+    @cached_property
+    def _expected(self) -> Floats:
+        """The covariance of all the variance parameters, from the expected information."""
+        return 2 * _pseudo_inverse(self._informations[0])
+
+    @cached_property
+    def _observed(self) -> Floats:
+        """The same from the observed information, with those on the boundary held there."""
+        chart = self.likelihood.objective.cone.chart(self.point.x, self.point.gradient)
+        axes = chart.axes[:, chart.free]
+        face = axes.T @ self._informations[1] @ axes + chart.bend[chart.free][:, chart.free]
+        return 2 * axes @ _pseudo_inverse(face) @ axes.T
+
+    @cached_property
+    def _influence(self) -> Floats:
+        """F, up to its sign, with zeros below for the fixed columns."""
+        size, rank = self.model.pattern.size, self.model.fixed.rank
+        parts = [
+            self.point.equations.solve(
+                np.eye(size, part.stop - part.start, -size + rank - part.start)
+            )[1]
+            for part in self._chunks()
+        ]
+        return np.hstack(parts)
+
+    def _chunks(self) -> list[slice]:
+        rank, step = self.model.fixed.rank, max(1, _CHUNK_ENTRIES // self.model.pattern.size)
+        return [slice(start, min(start + step, rank)) for start in range(0, rank, step)]
+
+    def _against(self, parameter: int, vectors: Floats) -> Floats:
+        """F'E_i times some columns."""
+        rows, columns, weight = self.model.entries.of(parameter)
+        return np.asarray(weight * self._influence[rows].T @ vectors[columns])
+
+    @cached_property
+    def _derivatives(self) -> Floats:
+        """∂Φ/∂θ_i. The residual's follows from the others, since Φ scales with θ."""
+        count, rank = self.model.cone.count, self.model.fixed.rank
+        result = np.empty((count + 1, rank, rank))
+        for i in range(count):
+            result[i] = self._against(i, self._influence)
+        rest = self.plain - np.tensordot(self.point.x[:-1], result[:-1], 1)
+        result[-1] = rest / self._dispersion
+        return result
+
+    def _kackar_harville(self) -> Floats:
+        """Σ W_ij F'E_i Z'PZ E_j F, where W is the covariance of the variance ratios."""
+        model, count = self.model, self.model.cone.count
+        jacobian = np.column_stack([np.eye(count), -self.point.x[:-1] / self._dispersion])
+        weights = jacobian @ self._expected @ jacobian.T / self._dispersion**2
+        result = np.zeros((model.fixed.rank,) * 2)
+        for part in self._chunks():
+            influence = self._influence[:, part]
+            for i in range(count):
+                mixed = np.zeros(influence.shape)
+                for j in range(count):
+                    rows, columns, weight = model.entries.of(j)
+                    mixed[rows] += weights[i, j] * weight * influence[columns]
+                result[:, part] += self._against(i, self.point.equations.project(mixed))
+        return (result + result.T) / 2
+
+
+def _pseudo_inverse(information: Floats) -> Floats:
+    """The inverse, leaving out any combination of parameters on which the data are silent."""
+    scale = np.sqrt(np.maximum(np.abs(information.diagonal()), 1e-200))
+    values, vectors = np.linalg.eigh(information / scale / scale[:, None])
+    kept = values > 1e-9
+    vectors = vectors[:, kept] / scale[:, None]
+    return np.asarray(vectors / values[kept] @ vectors.T)

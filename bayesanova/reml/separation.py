@@ -1,0 +1,67 @@
+"""Rows whose counts the fixed part can predict perfectly, so that its estimates are infinite."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesanova.arrays import Bools, Floats
+from bayesanova.design.design import Design
+from bayesanova.linalg.cholesky_pattern import gram_of
+from bayesanova.linalg.span import independent_columns
+from bayesanova.reml.fixed import FixedPart, combine
+
+_ITERATIONS = 60
+
+
+class Counts(NamedTuple):
+    """The response to fit, the `separated` rows in which it was altered, and a fit of X to it."""
+
+    y: Floats
+    size: Floats
+    separated: Bools
+    coefficients: Floats
+
+
+def finite_counts(design: Design, fixed: FixedPart) -> Counts:
+    """The response, with half an event shared out for each direction in which the fit runs off.
+
+    A binomial response gains as many non-events. For one empty group this is Haldane's correction.
+    """
+    y, size = design.observed.values, design.size
+    coefficients, drift = _regression(design, fixed, y, size)
+    separated = (np.abs(drift) > 0.1) & (size > 0)
+    if separated.any():
+        lengths = gram_of(fixed.blocks, size).diagonal()
+        held = len(independent_columns(gram_of(fixed.blocks, size * ~separated), lengths)[0])
+        added = 0.5 * max(1, fixed.rank - held) * separated / separated.sum()
+        y, size = y + added, size + 2 * added * (design.observed.trials is not None)
+        coefficients, _ = _regression(design, fixed, y, size)
+    return Counts(y, size, separated, coefficients)
+
+
+def _regression(design: Design, fixed: FixedPart, y: Floats, size: Floats) -> tuple[Floats, Floats]:
+    """Newton's method without random terms, and the change in eta that it would make next.
+
+    That change vanishes at a maximum, but stays near 1 in rows that are on their way to infinity.
+    """
+    family, offset = design.family, 0.0 if design.offset is None else design.offset
+    blocks = fixed.blocks
+    guess = family.link.forward((y + 0.5) / (size + (design.observed.trials is not None)))
+    coefficients, _ = fixed.least_squares(guess - offset)
+    eta = offset + combine(blocks, coefficients)
+    for _ in range(_ITERATIONS):
+        gram = gram_of(blocks, family.information(eta, y, size, 1.0, 1.0))
+        score = family.score(eta, y, size, 1.0, 1.0)
+        pull = np.concatenate([block.sums(score) for block in blocks])
+        step = np.linalg.solve(gram + np.diag(1e-14 * gram.diagonal() + 1e-200), pull)
+        drift = combine(blocks, step)
+        if step @ pull < 1e-6:
+            break
+        share, before = 1.0, family.kernel(eta, y, size, 1.0, 1.0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            while share > 1e-12:
+                if (family.kernel(eta + share * drift, y, size, 1.0, 1.0) - before).sum() >= 0:
+                    break
+                share /= 2
+        coefficients, eta = coefficients + share * step, eta + share * drift
+    return coefficients, drift
