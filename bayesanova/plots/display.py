@@ -10,7 +10,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesanova.arrays import Floats
+from bayesanova.arrays import Floats, Ints
 from bayesanova.errors import listed
 from bayesanova.plots import style
 from bayesanova.plots.canvas import Target, canvas
@@ -41,7 +41,7 @@ class Sources:
     """The table's rows. `units` puts each in the response's units: a covariate's SD, else NaN."""
 
     names: Sequence[str]
-    df: Floats
+    df: Ints
     strata: Sequence[int]
     units: Floats
 
@@ -85,7 +85,7 @@ def display(
     stacked = np.max([_present(panel).sum(axis=0) for panel in panels.values()], axis=0)
     pitch = np.interp(len(sources.names), [2, 6, 20], [0.42, 0.3, 0.24]) + 0.07 * (not marks.empty)
     rows = Rows.of(sources.names, sources.strata, pitch + _SHIFT * np.maximum(stacked - 1, 0))
-    page = canvas(ax, rows.size(1.9 + 2.5 * len(panels), 0.9), len(panels))
+    page = canvas(ax, rows.size(1.2 + 2.8 * len(panels), 0.95), len(panels))
 
     cut = False
     for axes, (title, panel) in zip(page.panels, panels.items(), strict=True):
@@ -99,7 +99,7 @@ def display(
         if axes is page.panels[-1]:
             keys |= _mark(axes, marks, heights[-1 if sigma is not None else 0], limit)
         style.name_axes(axes, x=axis)
-        has_legend = not page.is_ours and bool(keys) or marginal is not None or not marks.empty
+        has_legend = len(panel) > 1 or marginal is not None or not marks.empty
         axes.set_title(title, loc="left", pad=20 if has_legend else 6, **style.text(weight="bold"))
         if keys:
             style.legend(axes, keys)
@@ -108,7 +108,7 @@ def display(
         "An arrow gives the end of an interval that runs past the axis." * cut,
         _MARGINAL_EXPLAINED * (marginal is not None and finite is not None),
         "A negative moment estimate is marked at zero." * bool((marks < 0).any(axis=None)),
-        slopes_explained(sources.names, sources.units, "† "),
+        slopes_explained(sources.names, sources.units, "†"),
     )
 
 
@@ -132,7 +132,7 @@ def axis_end(needed: Floats, wanted: Floats) -> float:
     return 1.04 * float(np.max(wanted[wanted <= 1.3 * reach], initial=reach)) or 1.0
 
 
-def _limit(every: Sequence[Series], df: Floats, marks: pd.DataFrame) -> float:
+def _limit(every: Sequence[Series], df: Ints, marks: pd.DataFrame) -> float:
     """One end for every panel: all medians fit, and all intervals but those of a few-df σ."""
     highs = np.array([series.points[:, -1] for series in every])
     may_cut = np.array([(df < _FEW_DF) & (series.name == "σ") for series in every])
@@ -155,11 +155,11 @@ def _heights(rows: Rows, panel: Sequence[Series]) -> Floats:
 def _frame(ax: Axes, rows: Rows, sources: Sources | None, limit: float) -> None:
     """Set the axes and, given `sources`, the columns of names and df to their left."""
     ax.set_xlim(0, limit)
-    ax.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
+    ax.locator_params(axis="x", nbins=6, steps=[1, 2, 5, 10])
     if sources is None:
         rows.mark(ax, named=False)
         return
-    df = [f"{value:.0f}" if np.isfinite(value) else "" for value in sources.df]
+    df = [f"{count:,}" for count in sources.df]
     pad = 72 * style.inches([*df, "df"]) + 20
     rows.mark(ax, pad=pad)
     for y, count, unit in zip(rows.y, df, sources.units, strict=True):

@@ -35,11 +35,11 @@ def interaction(
     width = 4.6 if is_curve else float(np.clip(1.5 + 0.07 * len(across) * len(lines), 4.6, 8))
     beside = min(2.0, style.inches([*lines, names[1]], style.SMALL)) + 0.5
     page = canvas(ax, (width + beside * is_named, 3.7))
+    style.name_axes(page.ax, names[0], axis)
     x = np.asarray(across, dtype=float) if is_curve else np.arange(len(across), dtype=float)
     if not isinstance(across, np.ndarray):
         extra = _name_levels(page.ax, across, width - 0.7 if page.is_ours else None)
         page.grow(extra)
-    style.name_axes(page.ax, names[0], axis)
     page.ax.grid(axis="y", color=style.FAINT, linewidth=0.6)
     if not is_named:
         y, opacity = points[..., 1], float(np.clip(30 / len(lines), 0.05, 0.6))
@@ -54,12 +54,13 @@ def interaction(
         if is_curve:
             page.ax.fill_between(x, low, high, color=colour, alpha=0.13, linewidth=0)
         else:
-            at = x + min(0.09, 0.5 / len(lines)) * (k - (len(lines) - 1) / 2)
+            at = x + min(0.08, 0.4 / len(lines)) * (k - (len(lines) - 1) / 2)
             segments(page.ax, (at, at), (low, high), color=colour, lw=1, alpha=0.7)
         look = {"color": colour, "marker": marker, "linestyle": dash, "lw": 1.4, "ms": 5}
         every = [0, -1] if is_curve else None
         keys[name] = page.ax.plot(at, estimate, markevery=every, gid="point", **look)[0]
-    style.legend(page.ax, keys, names[1])
+    if names[1]:
+        style.legend(page.ax, keys, names[1])
     return page.finish(
         f"{'Bands' if is_curve else 'Bars'} are {prob:.0%} intervals.",
         "A gap is a mean that cannot be estimated." * bool(np.isnan(points[..., 1]).any()),
@@ -69,7 +70,7 @@ def interaction(
 def _name_levels(ax: Axes, labels: Sequence[str], width: float | None) -> float:
     """Name the levels, slanting them if they are crowded. Returns the inches that this costs."""
     ticks = np.arange(0, len(labels), math.ceil(len(labels) / _MOST_TICKS))
-    room = (width or ax.bbox.width / ax.figure.dpi) / len(ticks)
+    room = (width or style.room(ax)) / len(ticks)
     named = [labels[k] for k in ticks]
     ax.set_xlim(-0.5, len(labels) - 0.5)
     words = [word for name in named for word in name.split()]

@@ -9,6 +9,7 @@ import numpy as np
 from bayesanova.arrays import Floats, Ints
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Term
+from bayesanova.families import GAUSSIAN
 from bayesanova.linalg.blocks import Block, parents
 
 # On a link scale a level of all zeros has no finite estimate, so a prior this wide holds it.
@@ -59,21 +60,30 @@ def raw_means(design: Design, groups: Block, rescale: Callable[[Any], Any]) -> R
     return Raw(average(groups), values[:count], groups.codes[:count], "observations")
 
 
-def unpooled_effects(design: Design, term: Term, block: Block, rest: Floats) -> Floats:
-    """Each level's effect from its own rows alone, when the linear predictor is otherwise `rest`."""
-    y, size, family = design.observed.values, design.size, design.family
-    x = block.multipliers
-    if family.has_residual:
-        weight = block.sums(size * x)
-        return block.sums(size * (y - rest)) / np.where(weight > 0, weight, np.nan)
-    effects, precision = np.zeros(term.levels), (term.unit / _LINK_SD) ** 2
-    # The shape parameter only reweights a level's rows, so any moderate value will do.
-    for _ in range(_NEWTON_STEPS):
-        at = (rest + block.times(effects), y, size, 1.0, 10.0)
-        slope = block.sums(family.score(*at)) - precision * effects
-        step = slope / (block.sums(family.information(*at) * x) + precision)
-        effects += np.clip(step, -1 / term.unit, 1 / term.unit)
-    return effects
+def unpooled_effects(design: Design, terms: Sequence[Term], rest: Floats) -> Floats:
+    """Levels × terms: each level's effects from its own rows alone, NaN if they are too few.
+
+    The terms share their levels, as a subject's intercept and slope do, and `rest` is the linear
+    predictor without them.
+    """
+    y, size = design.observed.values, design.size
+    is_linear = design.family.has_residual
+    family = GAUSSIAN if is_linear else design.family
+    blocks = [term.centred_block for term in terms]
+    units = np.array([term.unit for term in terms])
+    precision = np.diag((units / _LINK_SD) ** 2) * (not is_linear)
+    effects = np.zeros((terms[0].levels, len(terms)))
+    for _ in range(1 if is_linear else _NEWTON_STEPS):
+        eta = rest + sum(block.times(own) for block, own in zip(blocks, effects.T, strict=True))
+        # A shape parameter only reweights a level's rows, so any moderate value will do.
+        score, weight = (f(eta, y, size, 1.0, 10.0) for f in (family.score, family.information))
+        slope = np.array([block.sums(score) for block in blocks]).T - effects @ precision
+        curve = np.array([[a.sums(weight * b.multipliers) for a in blocks] for b in blocks]).T
+        curve += precision
+        known = np.linalg.det(curve) > 1e-12 * np.diagonal(curve, 0, 1, 2).prod(axis=1)
+        step = np.linalg.solve(curve[known], slope[known, :, None])[..., 0]
+        effects[known] += step if is_linear else np.clip(step, -1 / units, 1 / units)
+    return np.where(known[:, None], effects, np.nan)
 
 
 def thinned(count: int, most: int) -> Ints:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from bayesanova.arrays import Floats
+from bayesanova.arrays import Floats, Ints
 from bayesanova.plots import style
 from bayesanova.plots.canvas import Canvas, Target, canvas
 from bayesanova.plots.raw import thinned
@@ -16,7 +16,7 @@ def shrinkage(
     labels: Sequence[str],
     raw: Floats,
     pooled: Floats,
-    counts: Floats,
+    counts: Ints,
     *,
     term: str,
     axis: str,
@@ -48,7 +48,7 @@ def shrinkage(
 
 
 def _scatter(
-    page: Canvas, raw: Floats, pooled: Floats, counts: Floats, term: str, axis: str
+    page: Canvas, raw: Floats, pooled: Floats, counts: Ints, term: str, axis: str
 ) -> Figure:
     shown = thinned(len(raw), 5000)
     # Levels with few rows are pooled the most, so the sizes are told apart.

@@ -1,5 +1,7 @@
 """The observed response beside responses simulated from the fit."""
 
+from itertools import pairwise
+
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -13,11 +15,13 @@ from bayesanova.plots.rows import dots, segments
 def simulated(observed: Floats, replicates: Floats, *, axis: str, ax: Target = None) -> Figure:
     """A histogram of `observed`, with each bin's count over the rows of `replicates`."""
     is_whole = bool((observed == np.round(observed)).all() and np.abs(observed).max() < 1e12)
-    edges = _edges(observed, replicates, is_whole)
-    centres, width = (edges[:-1] + edges[1:]) / 2, edges[1] - edges[0]
+    is_skewed = is_whole and observed.min() == 0 and 8 * np.median(observed) < observed.max() > 16
+    edges = _doubling(observed) if is_skewed else _edges(observed, replicates, is_whole)
+    places = np.arange(len(edges)) - 0.5 if is_skewed else edges
+    centres, width = (places[:-1] + places[1:]) / 2, places[1] - places[0]
 
     def counts(values: Floats) -> Floats:
-        bins = np.clip((values - edges[0]) / width, 0, len(centres) - 1).astype(np.intp)
+        bins = np.searchsorted(edges[1:-1], values, side="right")
         return np.bincount(bins, minlength=len(centres)).astype(float)
 
     low, middle, high = np.quantile(
@@ -28,7 +32,11 @@ def simulated(observed: Floats, replicates: Floats, *, axis: str, ax: Target = N
     segments(page.ax, (centres, centres), (low, high), color=style.BLUE, lw=1.2, gid="thin")
     dots(page.ax, centres, middle, style.BLUE, ms=4, clip_on=False, gid="point")
     page.ax.set_ylim(bottom=0)
-    page.ax.xaxis.set_major_locator(MaxNLocator(7, integer=is_whole, steps=[1, 2, 5, 10]))
+    if is_skewed:
+        spans = [f"{a + 0.5:.0f}" + f"–{b - 0.5:.0f}" * bool(b - a > 1) for a, b in pairwise(edges)]
+        page.ax.set_xticks(centres, spans, rotation=45 * (len(spans) > 9))
+    else:
+        page.ax.xaxis.set_major_locator(MaxNLocator(7, integer=is_whole, steps=[1, 2, 5, 10]))
     page.ax.yaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     style.name_axes(page.ax, axis, "rows")
     style.legend(page.ax, {"observed": boxes[0], "simulated": style.key(style.BLUE, line="-")})
@@ -39,6 +47,11 @@ def simulated(observed: Floats, replicates: Floats, *, axis: str, ax: Target = N
         f"The median and 95% interval of each count over {len(replicates)} simulated data sets.",
         "The end bins take in all values beyond them." * bool(spills),
     )
+
+
+def _doubling(counts: Floats) -> Floats:
+    """Bins of 0, 1, 2–3, 4–7 and so on, which keep the zeros apart from a long tail."""
+    return np.append(0, 2.0 ** np.arange(int(np.log2(counts.max())) + 2)) - 0.5
 
 
 def _edges(observed: Floats, replicates: Floats, is_whole: bool) -> Floats:

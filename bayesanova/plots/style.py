@@ -8,6 +8,7 @@ from typing import Any
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.ticker import FixedLocator
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness. Series also
 # differ in their markers, for print in grey.
@@ -17,6 +18,8 @@ BLUE, RED, GREEN = COLOURS[:3]
 INK, MUTED, GREY, FAINT = "#333333", "#666666", "#A6A6A6", "#E6E6E6"
 NORMAL, SMALL = 9.5, 8.0
 LABEL_INCHES, LABEL_LINES = 3.8, 3
+# The letters far from the usual width. Measuring real text would need a renderer.
+_EMS = dict.fromkeys(" .,:;'|()-fijlrtI", 0.34) | dict.fromkeys("mwMW%@…", 0.95)
 
 
 def text(size: float = NORMAL, **more: Any) -> dict[str, Any]:
@@ -38,11 +41,21 @@ def dress(ax: Axes) -> None:
     ax.set_axisbelow(True)
 
 
+def room(ax: Axes) -> float:
+    """About how many inches wide the axes will be, once a layout has made way for row names."""
+    width = ax.bbox.width / ax.figure.dpi
+    if ax.figure.canvas.figure.get_layout_engine() is None:
+        return width
+    is_named = isinstance(ax.yaxis.get_major_locator(), FixedLocator)
+    names = [name.get_text() for name in ax.get_yticklabels()] if is_named else []
+    return max(1.15 * width - inches(names) - 0.2, 1.5)
+
+
 def name_axes(ax: Axes, x: str = "", y: str = "", title: str = "") -> None:
     """Label the axes and the panel, wrapping each to the room that it has."""
-    width, height = ax.bbox.size / ax.figure.dpi
+    width, height = room(ax), max(ax.bbox.height / ax.figure.dpi, 1.5)
     if x:
-        ax.set_xlabel(label(x, 0.8 * width), **text())
+        ax.set_xlabel(label(x, width), **text())
     if y:
         ax.set_ylabel(label(y, height), **text())
     if title:
@@ -59,8 +72,8 @@ def legend(ax: Axes, keys: Mapping[str, Artist], title: str | None = None) -> No
     """A legend clear of the data: a line above the axes or, with a title, a column beside them."""
     place: dict[str, Any]
     if title is None:
-        per_line = 0.8 * ax.bbox.width / ax.figure.dpi // (inches(list(keys), SMALL) + 0.4)
-        columns = max(1, min(len(keys), int(per_line)))
+        needed = sum(inches([words], SMALL) + 0.35 for words in keys)
+        columns = len(keys) if needed <= room(ax) else max(1, len(keys) - 1)
         place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": columns}
     else:
         place = {"loc": "upper left", "bbox_to_anchor": (1.02, 1), "alignment": "left"}
@@ -77,7 +90,9 @@ def legend(ax: Axes, keys: Mapping[str, Artist], title: str | None = None) -> No
         **place,
     )
     for entry, words in zip(box.get_texts(), keys, strict=True):
-        entry.set(text=label(words, 2.0, SMALL) if title else words, **text(SMALL))
+        entry.set(
+            text=label(words, 2.0, SMALL) if title else label(words, 2.4, SMALL, 1), **text(SMALL)
+        )
     if title:
         box.set_title(label(title, 2.0, SMALL))
         box.get_title().set(**text(SMALL, fontweight="bold"))
@@ -90,19 +105,19 @@ def inches(labels: Sequence[str], size: float = NORMAL) -> float:
 
 
 def _ems(line: str) -> float:
-    return sum(0.33 if c in " .,:;'|()fijlrt" else 0.66 if c.islower() else 0.72 for c in line)
+    return sum(_EMS.get(c, 0.62 if c.islower() or c.isdigit() else 0.72) for c in line)
 
 
 def wrapped(words: str, width: float, size: float = NORMAL) -> list[str]:
     """Lines of at most `width` inches, broken after a space or a separator where there is one."""
-    room = max(width * 72 / size, 4.0)
-    longest = math.floor(room / 0.72)
+    ems = max(width * 72 / size, 4.0)
+    longest = math.floor(ems / 0.72)
     lines = [""]
     for word in re.findall(r"[^\s:|]*[\s:|]?", words.replace("\n", " ")):
-        step = longest if _ems(word) > room else len(word) + 1
+        step = longest if _ems(word) > ems else len(word) + 1
         for start in range(0, len(word), step):
             piece = word[start : start + step]
-            if lines[-1] and _ems(lines[-1] + piece.rstrip()) > room:
+            if lines[-1] and _ems(lines[-1] + piece.rstrip()) > ems:
                 lines.append("")
             lines[-1] += piece
     return [line.rstrip() for line in lines]

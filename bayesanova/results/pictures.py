@@ -165,7 +165,7 @@ class FitPictures(Pictures):
         """
         from bayesanova.results.drawing.variances import draw_display
 
-        return draw_display(self._fit, kind, finite, self._fit.cross_check() if marks else None, ax)
+        return draw_display(self._fit, kind, finite, marks, ax)
 
     def plot_shares(self, *, prob: float = 0.95, ax: Target = None) -> Figure:
         """Each source's share of the variance, with its interval.

@@ -1,0 +1,1 @@
+"""The HTML report: its page, and the methods and results in words."""

@@ -1,0 +1,161 @@
+"""The methods paragraph: the model, its priors and how it was sampled."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from bayesanova import __version__
+from bayesanova.bayes.posterior import Posterior
+from bayesanova.bayes.specification import LKJ_ETA, Specification
+from bayesanova.design.design import Design
+from bayesanova.design.terms import INTERCEPT
+from bayesanova.families import Shape
+from bayesanova.priors import AnyPrior, HalfStudentT, PooledHalfCauchy, Prior
+from bayesanova.tables.numbers import number
+
+_ERRORS = {"gaussian": "normal errors", "student_t": "Student t errors"}
+_RESPONSES = {"poisson": "Poisson", "negative_binomial": "negative binomial"}
+_SAMPLERS = {
+    "collapsed": "a collapsed Gibbs sampler",
+    "nuts": "the No-U-Turn sampler on the PyMC model",
+    "external": "a separate run of the PyMC model",
+}
+
+
+def methods(specification: Specification, posterior: Posterior, summary: pd.DataFrame) -> str:
+    """What was done, in the past tense."""
+    sentences = [
+        *_model(specification.design),
+        *_prior_sentences(specification, posterior),
+        _sampling(posterior, summary),
+        "We give posterior medians, with central 95% intervals in brackets. The finite-population "
+        "standard deviation s is the spread of the levels in the study, and the superpopulation "
+        "standard deviation σ is that of new levels.",
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def joined(words: Iterable[str], most: int = 8) -> str:
+    """A list as it stands in a sentence, cut short if it is long."""
+    items = list(words)
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} others"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def prior_table(specification: Specification) -> pd.DataFrame:
+    """Every prior of the model: on what it stands, and what it is."""
+    design = specification.design
+    rows = [(INTERCEPT, "value at the covariates' means" if design.covariates else "value")]
+    priors = [_spelt(specification.intercept)]
+    for k, term in enumerate(design.covariate_terms):
+        is_own = np.array_equal(specification.basis[:, k], np.eye(len(specification.basis))[k])
+        rows.append((term.name, "slope per unit" if is_own else "slope, standardised"))
+        priors.append(_spelt(specification.slope_priors[k]))
+    for name, prior in specification.sd_priors.items():
+        rows.append((name, "σ"))
+        priors.append(_spelt(prior))
+    for name in specification.correlation_names:
+        rows.append((name, "correlation"))
+        priors.append(f"LKJ({LKJ_ETA:g})")
+    if shape := design.family.shape:
+        rows.append((design.family.name, _shape_name(shape)))
+        priors.append(_shape_prior(shape))
+    index = pd.MultiIndex.from_tuples(rows, names=["source", "parameter"])
+    return pd.DataFrame({"prior": priors}, index)
+
+
+def _model(design: Design) -> list[str]:
+    family, response, options = design.family, design.observed, design.options
+    dropped = len(design.kept) - design.n
+    rows = f"{design.n:,} observations"
+    if response.trials is not None and response.trials.max() > 1:
+        rows += f" of {response.trials.sum():,.0f} trials in all"
+    if dropped:
+        rows += f", after leaving out {dropped:,} incomplete row{'s' * (dropped > 1)}"
+    likelihood = _ERRORS.get(family.name) or (
+        f"a {_RESPONSES.get(family.name, family.name)} response with a {family.link.name} link"
+    )
+    details = [
+        response.event and f"the event was {response.event}",
+        options.weights and f"rows were weighted by {options.weights}",
+        design.offset_sum and f"the offset was {design.offset_sum}",
+        design.sigma_by and f"each level of {design.sigma_by.name} had its own residual variance",
+    ]
+    batches = [f"{term.name} ({term.levels:,} levels)" for term in design.batches]
+    slopes = [term.name for term in design.covariate_terms]
+    random = [term.name for term in design.batches if term.random]
+    return [
+        f"We analysed {response.name} ({rows}) by Bayesian hierarchical analysis of variance "
+        f"(Gelman 2005), with the model {design.formula} and {likelihood}"
+        + "".join(f"; {detail}" for detail in details if detail)
+        + ".",
+        "Each source of variation was a batch of normally distributed effects with its own "
+        f"standard deviation: {joined(batches)}." * bool(batches),
+        f"We fitted a slope for {'each of ' * (len(slopes) > 1)}{joined(slopes)}." * bool(slopes),
+        f"For marginal means and F tests we took {joined(random)} as random."
+        * (0 < len(random) < len(design.terms)),
+    ]
+
+
+def _prior_sentences(specification: Specification, posterior: Posterior) -> list[str]:
+    if posterior.sampler == "external":
+        return ["The priors were those of the model that was sampled; state them here."]
+    design = specification.design
+    by_prior: dict[str, list[str]] = {}
+    for name, prior in specification.sd_priors.items():
+        by_prior.setdefault(_in_words(prior), []).append(name)
+    parts = [
+        f"{prior} for "
+        + ("every standard deviation" if len(by_prior) == 1 else f"the SD of {joined(names, 4)}")
+        for prior, names in by_prior.items()
+    ]
+    parts.append(f"{_spelt(specification.intercept)} for the intercept")
+    slopes = prior_table(specification).iloc[1 : 1 + len(design.covariate_terms)].reset_index()
+    for (kind, prior), rows in slopes.groupby(["parameter", "prior"], sort=False):
+        scale = "per unit" if kind == "slope per unit" else "standardised"
+        parts.append(f"{prior} for the slope of {joined(rows['source'], 4)} ({scale})")
+    if specification.correlation_names:
+        parts.append(f"LKJ({LKJ_ETA:g}) for the correlations")
+    if shape := design.family.shape:
+        parts.append(f"{_shape_prior(shape)} for {_shape_name(shape)}")
+    return [f"The priors were {'; '.join(parts[:-1])}{'; and ' * (len(parts) > 1)}{parts[-1]}."]
+
+
+def _sampling(posterior: Posterior, summary: pd.DataFrame) -> str:
+    chains, draws = posterior.sigma.shape[:2]
+    text = (
+        f"With bayesanova {__version__} we took {chains} chain{'s' * (chains > 1)} of {draws:,} "
+        f"draws from {_SAMPLERS[posterior.sampler]}"
+    )
+    figures = {"the largest R-hat was {:.3f}": summary["rhat"].max()}
+    figures["the smallest bulk effective sample size was {:,.0f}"] = summary["ess"].min()
+    found = [words.format(value) for words, value in figures.items() if np.isfinite(value)]
+    if posterior.divergences:
+        found.append(f"{posterior.divergences:,} of the transitions diverged")
+    return f"{text}; {joined(found)}." if found else f"{text}."
+
+
+def _spelt(prior: AnyPrior) -> str:
+    if isinstance(prior, Prior):
+        return str(prior)
+    from pymc.printing import str_for_dist
+
+    return str(str_for_dist(prior)).rpartition("~ ")[2]
+
+
+def _in_words(prior: AnyPrior) -> str:
+    if isinstance(prior, HalfStudentT):
+        return f"half-t with {prior.nu:g} df and scale {number(prior.scale)}"
+    if isinstance(prior, PooledHalfCauchy):
+        return "half-Cauchy with a common scale, itself given a flat prior (Gelman 2006),"
+    return _spelt(prior)
+
+
+def _shape_name(shape: Shape) -> str:
+    return shape.name if shape.power == 1 else f"{shape.name}^{shape.power:g}"
+
+
+def _shape_prior(shape: Shape) -> str:
+    return f"Gamma({shape.alpha:g}, rate {shape.rate:g})"

@@ -1,0 +1,97 @@
+"""The pictures that set a fit beside its data."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from bayesanova.design.design import Design
+from bayesanova.design.terms import RESIDUAL, Term
+from bayesanova.errors import AnovaError, listed
+from bayesanova.estimates.residuals import per_trial
+from bayesanova.plots.canvas import Target
+from bayesanova.plots.raw import unpooled_effects
+from bayesanova.plots.residuals import against_fitted, quantiles
+from bayesanova.plots.shrinkage import shrinkage
+from bayesanova.plots.simulated import simulated
+from bayesanova.results.drawing.means import BAR
+from bayesanova.results.drawing.wording import event_name, mean_axis
+from bayesanova.results.result import Result
+
+# Fewer data sets are simulated for a large table, in which the counts vary little.
+_SIMULATED_VALUES = 2_000_000
+
+
+def draw_shrinkage(result: Result, name: str, prob: float, ax: Target) -> Figure:
+    design = result.design
+    term = _batch(design, name)
+    pooled = result.effects(term.name, prob=prob)
+    # A level's random intercept and slopes are estimated together, and the random batches within
+    # it are part of what its own rows say.
+    random = [other for other in design.batches if other.random and other is not term]
+    together = [term, *(other for other in random if set(other.factors) == set(term.factors))]
+    inside = [other for other in random if term.name in other.within]
+    rest = result.estimates.eta
+    for other in (*together, *inside):
+        effects = pooled if other is term else result.effects(other.name)
+        rest = rest - other.centred_block.times(np.nan_to_num(effects["estimate"].to_numpy()))
+    slope = ":".join(covariate.name for covariate in term.covariates)
+    return shrinkage(
+        term.labels,
+        unpooled_effects(design, together, rest)[:, 0],
+        pooled[BAR].to_numpy(float),
+        np.bincount(term.codes),
+        term=term.name,
+        axis=f"effect on {mean_axis(design, 'link')}" + f" per unit of {slope}" * bool(slope),
+        prob=prob,
+        ax=ax,
+    )
+
+
+def draw_residuals(result: Result, ax: Target) -> Figure:
+    kind, y = _residual_kind(result.design)
+    x = f"fitted {mean_axis(result.design, 'link')}"
+    return against_fitted(result.estimates.eta, result.estimates.residuals(kind), x=x, y=y, ax=ax)
+
+
+def draw_qq(result: Result, name: str | None, ax: Target) -> Figure:
+    if name is None or name == RESIDUAL:
+        kind, y = _residual_kind(result.design)
+        return quantiles(result.estimates.residuals(kind), y=y, ax=ax)
+    term = _batch(result.design, name)
+    effects = result.effects(term.name)["estimate"].dropna()
+    if len(effects) < 2:
+        raise AnovaError(f"The effects of '{term.name}' cannot be estimated. Try another batch.")
+    return quantiles(effects.to_numpy(), list(effects.index), y=f"effect of {term.name}", ax=ax)
+
+
+def draw_simulated(result: Result, ax: Target) -> Figure:
+    design = result.design
+    count = int(np.clip(_SIMULATED_VALUES // design.n, 20, 200))
+    observed, replicates = design.observed.values, result.estimates.simulate(count)
+    axis = design.observed.name
+    if design.family.support == "successes":
+        axis = event_name(design)
+        if np.ptp(design.size) > 0:
+            axis = f"proportion of {axis}"
+            observed = per_trial(design.family, observed, design.size)
+            replicates = per_trial(design.family, replicates, design.size)
+    return simulated(observed, replicates, axis=axis, ax=ax)
+
+
+def _residual_kind(design: Design) -> tuple[str, str]:
+    """The residuals that have one normal distribution if the model holds, and their name."""
+    if not design.family.is_gaussian:
+        return "quantile", "quantile residual"
+    if design.weights is None and design.sigma_by is None:
+        return "model", "residual"
+    return "pearson", "standardised residual"
+
+
+def _batch(design: Design, name: str) -> Term:
+    term = design.term(name)
+    if not term.is_batch:
+        choices = listed(batch.name for batch in design.batches)
+        raise AnovaError(
+            f"'{term.name}' is a single slope, not a batch of effects; see coefficients()."
+            + f" The batches are {choices}." * bool(choices)
+        )
+    return term

@@ -1,0 +1,239 @@
+"""Gathers a fit's tables, pictures and sentences into the chapters of its report."""
+
+from __future__ import annotations
+
+import platform
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from bayesanova import __version__
+from bayesanova.design.printing import design_sections, stratum_breaks
+from bayesanova.design.terms import Term
+from bayesanova.errors import AnovaError, AnovaWarning
+from bayesanova.estimates.quantiles import interval_table
+from bayesanova.files import replacing
+from bayesanova.notes import Note
+from bayesanova.plots.canvas import offscreen
+from bayesanova.plots.rows import MOST_NAMED
+from bayesanova.report.methods import joined, methods, prior_table
+from bayesanova.report.outcome import Tables, results
+from bayesanova.report.page import Chapter, Folded, Image, Item, Prose, render
+from bayesanova.results.cross_check import cross_check_sections
+from bayesanova.results.drawing.wording import mean_axis
+from bayesanova.tables.sections import Section
+
+if TYPE_CHECKING:
+    from bayesanova.results.fit import Fit
+
+_MOST_FACTORS = 6
+_MOST_INTERACTIONS = 3
+_MOST_BATCHES = 3
+_MOST_LEVELS_PAIRED = 10
+_LIBRARIES = ("numpy", "scipy", "pandas", "numba", "pymc", "arviz", "matplotlib")
+_GELMAN = (
+    "Gelman, A. (2005). Analysis of variance: why it is more important than ever. Annals of "
+    "Statistics 33, 1–53."
+)
+_GELMAN_PRIORS = (
+    "Gelman, A. (2006). Prior distributions for variance parameters in hierarchical models. "
+    "Bayesian Analysis 1, 515–534."
+)
+
+
+def write_report(fit: Fit, path: str | PathLike[str]) -> Path:
+    """See `Fit.report`."""
+    with replacing(path) as scratch, offscreen(), warnings.catch_warnings():
+        # Every note stands in the report, under the table that it belongs to.
+        warnings.simplefilter("ignore", AnovaWarning)
+        scratch.write_bytes(_Report(fit).page().encode())
+    return Path(path).expanduser()
+
+
+class _Report:
+    """A part that cannot be computed, as for a very large fit, gives way to the reason why."""
+
+    def __init__(self, fit: Fit) -> None:
+        self.fit, self.design = fit, fit.design
+        self.summary, self.shares = fit.summary(), fit.shares()
+        self.means: dict[str, pd.DataFrame] = {}
+        self.cross_check: pd.DataFrame | None = None
+        self.findings: tuple[Note, ...] | None = None
+
+    def page(self) -> str:
+        parts = {
+            "Design": self._design,
+            "Sources of variation": self._sources,
+            "Cross-check": self._cross_check,
+            "Means and effects": self._estimates,
+            "Checks": self._checks,
+            "Priors": self._priors,
+            "Methods and results": self._prose,
+            "Versions and seed": self._versions,
+        }
+        chapters = [Chapter(title, _or_reason(part)) for title, part in parts.items()]
+        serious = [note for note in (*self.fit.notes, *(self.findings or ())) if note.serious]
+        title = f"Bayesian analysis of variance of {self.design.observed.name}"
+        return render(title, self.design.formula, list(dict.fromkeys(serious)), chapters)
+
+    def _design(self) -> Iterator[Item]:
+        yield from design_sections(self.design)
+        skeleton = _section(self.design.table, breaks=stratum_breaks(self.design))
+        yield Folded("Levels, error terms and expected mean squares", [skeleton])
+
+    def _sources(self) -> Iterator[Item]:
+        fit = self.fit
+        meaning = (
+            "s is the standard deviation (SD) of the levels in this study. σ is the SD of levels "
+            "not yet seen, and is less certain when there are few to learn from."
+        )
+        yield Section(text=[meaning])
+        yield Image.of(fit.plot(), "The SD of each source of variation, with its intervals")
+        yield from fit.table_sections()
+        yield Section(notes=fit.notes)
+        shares = [_section(self.shares, "Shares of the variance")]
+        if any(term.random and not term.covariates for term in self.design.batches):
+            shares.append(_section(fit.icc(), "Intraclass correlations"))
+        yield Folded("Shares of the variance", shares)
+
+    def _cross_check(self) -> Iterator[Item]:
+        self.cross_check = self.fit.cross_check()
+        yield from cross_check_sections(self.fit)
+
+    def _estimates(self) -> Iterator[Item]:
+        design = self.design
+        if design.covariate_terms or not design.terms:
+            yield _section(self.fit.coefficients(), "Intercept and slopes")
+        share = self.shares["estimate"]
+        batches = sorted(design.batches, key=lambda term: -share[term.name])
+        fixed = [term for term in batches if not term.random]
+        groups: list[tuple[Callable[[Term], Iterator[Item]], list[Term], int]] = [
+            (self._means, [t for t in fixed if _shape(t) == (1, 0)], _MOST_FACTORS),
+            (self._interaction, [t for t in fixed if _is_two_way(t)], _MOST_INTERACTIONS),
+            (self._effects, [t for t in batches if t.random], _MOST_BATCHES),
+        ]
+        for part, terms, most in groups:
+            for term in sorted(terms[:most], key=design.terms.index):
+                yield from _or_reason(lambda: part(term))  # noqa: B023
+        if left_out := [term.name for _, terms, most in groups for term in terms[most:]]:
+            yield Section(text=[f"Left out, as smaller sources: {joined(left_out)}."])
+
+    def _means(self, term: Term) -> Iterator[Item]:
+        fit, name = self.fit, term.name
+        table = self.means[name] = fit.means(name)
+        yield Section(f"Means of {name}")
+        yield Image.of(fit.plot_means(name), f"The means of {name}, over the raw means")
+        if len(table) > MOST_NAMED:
+            yield Folded(f"The {len(table):,} means", [_section(table)])
+            return
+        yield _section(table)
+        if len(table) <= _MOST_LEVELS_PAIRED:
+            pairs = Section(table=fit.contrasts(name), text=[self._contrast_scale()])
+            yield Folded(f"Differences between the levels of {name}", [pairs])
+
+    def _contrast_scale(self) -> str:
+        return f"Differences in {mean_axis(self.design, 'link')}."
+
+    def _interaction(self, term: Term) -> Iterator[Item]:
+        factors = sorted(term.factors, key=lambda factor: -factor.levels)
+        across = term.covariates[0].expression.columns[0] if term.covariates else factors[0].name
+        figure = self.fit.plot_interaction(across, factors[-1].name)
+        yield Section(f"Interaction {term.name}")
+        yield Image.of(figure, f"The means across {across} for each {factors[-1].name}")
+
+    def _effects(self, term: Term) -> Iterator[Item]:
+        yield Section(f"Effects of {term.name}")
+        yield Image.of(self.fit.plot_shrinkage(term.name), f"Raw and pooled effects of {term.name}")
+
+    def _checks(self) -> Iterator[Item]:
+        fit = self.fit
+        self.findings = findings = fit.check()
+        yield from (replace(section, title=None) for section in findings.sections())
+        yield Image.of(fit.plot_residuals(), "Residuals against fitted values")
+        yield Image.of(fit.plot_qq(), "Normal Q-Q plot of the residuals")
+        yield Image.of(fit.plot_simulated(), "The observed response beside simulated ones")
+
+    def _priors(self) -> Iterator[Item]:
+        if self.fit.posterior.sampler == "external":
+            yield Section(text=["The draws were made elsewhere, under that model's own priors."])
+            return
+        yield Section(table=prior_table(self.fit.specification))
+        if self.fit.specification.sd_priors:
+            yield Image.of(self.fit.plot_priors(), "The prior and posterior of each σ")
+
+    def _prose(self) -> Iterator[Item]:
+        fit, design = self.fit, self.design
+        tables = Tables(
+            self.summary,
+            fit.summary("marginal").loc[list(fit.marginal_rows)],
+            self.shares,
+            fit.coefficients(),
+            self.means,
+            self._extras(),
+            self.cross_check,
+            self.findings,
+        )
+        yield Section(text=["A draft to edit for a paper."])
+        yield Prose(
+            [
+                methods(fit.specification, fit.posterior, self.summary),
+                results(design, tables, mean_axis(design, "response"), mean_axis(design, "link")),
+                _GELMAN,
+                *[_GELMAN_PRIORS] * fit.specification.is_pooled,
+            ]
+        )
+
+    def _extras(self) -> pd.DataFrame:
+        """The correlations and the family's shape, named as in a sentence."""
+        extras, draws = self.fit.posterior.extras, {}
+        for k, pair in enumerate(self.fit.specification.correlation_names):
+            draws[f"correlation of {pair.replace(',', ' and ')}"] = extras["correlation"][..., k]
+        if shape := self.design.family.shape:
+            draws[f"parameter {shape.name}"] = extras[shape.name]
+        if not draws:
+            return pd.DataFrame()
+        stacked = np.array([values.ravel() for values in draws.values()])
+        return interval_table([stacked], 0.95).set_axis(list(draws))
+
+    def _versions(self) -> Iterator[Item]:
+        posterior = self.fit.posterior
+        chains, draws = posterior.sigma.shape[:2]
+        seed = "" if posterior.sampler == "external" else f"Seed {self.fit.seed}. "
+        libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
+        yield Section(
+            text=[
+                f"{seed}Sampler: {posterior.sampler}, {chains} × {draws:,} draws.",
+                f"Written by bayesanova {__version__} on Python {platform.python_version()}, with "
+                f"{libraries}.",
+            ]
+        )
+
+
+def _or_reason(part: Callable[[], Iterator[Item]]) -> list[Item]:
+    items: list[Item] = []
+    try:
+        items.extend(part())
+    except AnovaError as error:
+        items.append(Section(notes=[Note("report-omitted", f"Not shown. {error}")]))
+    return items
+
+
+def _section(
+    table: pd.DataFrame, title: str | None = None, breaks: list[int] | None = None
+) -> Section:
+    return Section(title, table=table, notes=table.attrs.get("notes", ()), breaks=breaks or ())
+
+
+def _shape(term: Term) -> tuple[int, int]:
+    return len(term.factors), len(term.covariates)
+
+
+def _is_two_way(term: Term) -> bool:
+    return sum(_shape(term)) == 2
