@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayesanova import limits
 from bayesanova.arrays import Floats
@@ -28,6 +29,7 @@ class Posterior:
                   "correlation", with a column for each of `Specification.correlation_names`.
     sampler:      "collapsed", "nuts" or "external".
     hit_cap:      whether sampling stopped at its cap on draws, short of convergence.
+    sample_stats: NUTS's statistics for each draw, under ArviZ's names.
     """
 
     sigma: Floats
@@ -39,6 +41,7 @@ class Posterior:
     extras: Mapping[str, Floats] = field(default_factory=dict)
     divergences: int = 0
     hit_cap: bool = False
+    sample_stats: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
     @cached_property
     def diagnostics(self) -> tuple[Floats, Floats]:

@@ -66,7 +66,7 @@ def specify(design: Design, priors: Priors = None) -> Specification:
     location, scale = _location_and_scale(design)
     on_link = not design.family.has_residual
     sd_scale, intercept_sd, slope_sd = (2.5, 5.0, 2.5) if on_link else (scale, *[10 * scale] * 2)
-    chosen = _by_row(design, priors)
+    chosen = check_priors(design, priors)
 
     units = {t.name: t.unit for t in design.batches} | dict.fromkeys(design.residual_names, 1.0)
     sd_priors = {
@@ -118,7 +118,7 @@ def _location_and_scale(design: Design) -> tuple[float, float]:
     return float(np.log(total) - np.logaddexp.reduce(offset)), 1.0
 
 
-def _by_row(design: Design, priors: Priors) -> dict[str, AnyPrior]:
+def check_priors(design: Design, priors: Priors) -> dict[str, AnyPrior]:
     """The user's priors under the table's own row names, checked for their kind."""
     if priors is None:
         return {}

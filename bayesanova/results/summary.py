@@ -72,15 +72,15 @@ def marginal_rows(design: Design) -> tuple[str, ...]:
     )
 
 
-def sampling_notes(posterior: Posterior) -> list[Note]:
+def sampling_notes(posterior: Posterior, wanted: float = ESS_WANTED) -> list[Note]:
     notes = []
     ess, rhat = posterior.convergence
     # A chosen number of draws may fall short of the default aim and still give usable intervals.
-    if ess < 0.4 * ESS_WANTED or rhat > RHAT_WANTED or posterior.hit_cap:
+    if ess < 0.4 * wanted or rhat > RHAT_WANTED or posterior.hit_cap:
         cause = "The sampler reached its cap on draws before it converged"
         text = (
             f"{cause if posterior.hit_cap else 'The chains have not converged'}: the smallest ESS "
-            f"is {ess:,.0f} and the largest R-hat {rhat:.3f}, where the aims are {ESS_WANTED:,} and "
+            f"is {ess:,.0f} and the largest R-hat {rhat:.3f}, where the aims are {wanted:,} and "
             f"{RHAT_WANTED}. The intervals may be off. Set draws= above "
             f"{posterior.sigma.shape[1]:,}, or simplify the model."
         )
