@@ -15,10 +15,11 @@ GRID_CELLS = 1_000_000
 CONTRASTS = 250_000
 # The classical table of an unbalanced design, by an estimate made from its sizes alone.
 CLASSICAL_SECONDS = 60.0
+# Rows in a planned layout, and in all the studies simulated from it.
 LAYOUT_ROWS = 10_000_000
+SIMULATED_ROWS = 10**9
 
 
 def draws(chains: int, rows: int) -> int:
     """The most draws in a chain: each holds a sigma and three kinds of s for every row."""
     return DRAW_BYTES // (32 * chains * (rows + 1))
-SIMULATED_ROWS = 10**9

@@ -36,8 +36,8 @@ def power_picture(table: pd.DataFrame, ax: Target = None) -> Figure:
     series = table.index.unique(1) if is_sweep else layouts
     if len(series) > _MOST_SERIES:
         raise AnovaError(
-            f"A picture can tell {_MOST_SERIES} {'rows' if is_sweep else 'layouts'} apart, and this "
-            f"table has {len(series)}. Pass part of the table."
+            f"A picture can tell {_MOST_SERIES} {'rows' if is_sweep else 'layouts'} apart, and "
+            f"this table has {len(series)}. Pass part of the table."
         )
     page = draw(table, columns, ax)
     level = "" if alpha is None else f"Tests are at the {alpha:g} level. "

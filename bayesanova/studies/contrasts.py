@@ -27,7 +27,7 @@ class Contrast(NamedTuple):
 
 def planned_contrasts(skeleton: Skeleton, truth: Truth, planned: Planned | None) -> list[Contrast]:
     """Read `{name: {term: {level: weight}}}` against a layout."""
-    form = "contrasts maps each name to a term's weights, as in {'b - a': {'treat': {'a': -1, 'b': 1}}}"
+    form = "contrasts maps names to a term's weights, as in {'b - a': {'g': {'a': -1, 'b': 1}}}"
     if planned is not None and not isinstance(planned, Mapping):
         raise AnovaError(f"{form}.")
     design, contrasts = skeleton.design, []

@@ -165,7 +165,7 @@ def from_fit(design: Design, fit: Fit, effects: Effects | None) -> Truth:
 
 
 def level_values(term: Term, given: Any, what: str) -> Floats:
-    """One number for each level, from a list of them all or a mapping in which zeros may be left out."""
+    """One number for each level, from a full list or from a mapping that may leave out zeros."""
     form = (
         f"Give the {what} of '{term.name}' as a list of {term.levels} numbers or as "
         f"{{level: number}}"
@@ -219,8 +219,8 @@ def _twin(term: Term, design: Design, earlier: Design) -> Term:
     ]
     if not found:
         raise AnovaError(
-            f"The earlier fit has no row for '{term.name}'; it has {listed(earlier.row_names, 12)}. "
-            "Use the same names, or state the SDs instead."
+            f"The earlier fit has no row for '{term.name}'; it has "
+            f"{listed(earlier.row_names, 12)}. Use the same names, or state the SDs instead."
         )
     return found[0]
 
