@@ -100,6 +100,7 @@ class _Shared:
             draws=job.draws,
             chains=job.chains,
             ess=job.ess,
+            plenty=2.8,
             threads=1,
         )
         summary = summary_numbers(posterior, job.finite, job.prob)

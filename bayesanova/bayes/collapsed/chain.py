@@ -27,8 +27,12 @@ class Chain(Protocol):
 
 
 class Kernel(Protocol):
-    """`cost` is a rough number of nanoseconds a draw; it sizes the chunks and the cap."""
+    """`cost` is a rough number of nanoseconds a draw; it sizes the chunks and the cap.
+
+    `warm_up` is the fewest sweeps in which a chain forgets its start.
+    """
 
     cost: float
+    warm_up: int
 
     def chain(self, rng: Generator) -> Chain: ...

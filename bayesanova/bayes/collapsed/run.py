@@ -77,18 +77,21 @@ class Sampler:
         chains: int = 4,
         progress: bool | None = False,
         ess: float = ESS_WANTED,
+        plenty: float = 4.0,
         threads: int | None = None,
     ) -> Posterior:
-        """`draws` for each chain or, if None, as many as reach `ess` and R-hat, up to a cap."""
+        """`draws` for each chain or, if None, as many as reach `ess` and R-hat, up to a cap.
+
+        Where draws are cheap, the first round takes `plenty` times `ess` of them.
+        """
         design = specification.design
         kernel = self.kernel(specification)
         run = _Run(specification, kernel, FiniteSds(design, self._cells, self._terms), seed, chains)
         is_dear = kernel.cost > _DEAR_DRAW
         room = limits.draws(chains, len(design.row_names))
         cap = min(room, _MOST_DRAWS, max(2000, int(_LONGEST_CHAIN / kernel.cost)))
-        # Cheap draws are worth taking in plenty; dear ones only as they prove to be needed.
-        wanted = draws or min(cap, max(100, math.ceil((1.4 if is_dear else 4) * ess / chains)))
-        warm_up = max(100 if is_dear else 200, wanted // 10)
+        wanted = draws or min(cap, max(100, math.ceil((1.4 if is_dear else plenty) * ess / chains)))
+        warm_up = max(kernel.warm_up, wanted // 10)
         with Progress("Sampling", progress) as bar:
             while True:
                 run.extend(warm_up, wanted, bar, threads or _cores())

@@ -14,31 +14,62 @@ from bayesanova.priors import HalfCauchy, HalfNormal, HalfStudentT, Uniform
 
 # The columns of a prior table. UNIT is zero unless the SD shares the pooled scale.
 NU, SCALE, UPPER, UNIT = range(4)
-# On the log scale. So wide a bracket needs no stepping out, which could run away, and no tuning.
-_WIDTH = 10.0
+# Brackets are so wide that they need no stepping out, which could run away, and no tuning.
+_LOG_WIDTH = 10.0
 
 
-def slice_sampler(density: Callable[[float, Any], float]) -> Callable[..., float]:
-    """Compile an update that is reversible for the log density `density(x, given)`."""
+def slice_sampler(
+    density: Callable[[float, Any], float], unit: bool = False
+) -> Callable[..., float]:
+    """Compile an update that is reversible for the log density `density(x, given)`.
+
+    x is a logarithm or, with `unit`, lies between 0 and 1.
+    """
 
     @step
     def update(rng: Generator, x: float, given: Any) -> float:
-        low = x - _WIDTH * rng.random()
-        high = low + _WIDTH
-        height, proposal = 0.0, x
+        low = 0.0 if unit else x - _LOG_WIDTH * rng.random()
+        high = 1.0 if unit else low + _LOG_WIDTH
+        height, proposal = math.log(1.0 - rng.random()), x
         # One call site serves the current point too, which halves the code to compile.
         for attempt in range(200):
             value = density(proposal, given)
             if attempt == 0:
-                height = value + math.log(1.0 - rng.random())
+                height += value
             elif value >= height:
                 return proposal
-            elif proposal < x:
-                low = proposal
             else:
-                high = proposal
+                low, high = (proposal, high) if proposal < x else (low, proposal)
             proposal = low + (high - low) * rng.random()
         return x
+
+    return update
+
+
+def sd_sampler(likelihood: Callable[[float, Any], float]) -> Callable[..., float]:
+    """Compile an update of an SD whose log likelihood is `likelihood(sd², given)`.
+
+    It slices u, where sd = typical × (u / (1 - u))². On that scale the posterior is nearly
+    symmetric even when it reaches zero, so draws are close to independent; on the log scale they
+    are half as good. `typical` must not depend on the SD.
+    """
+
+    @step
+    def density(u: float, given: tuple[Floats, int, float, Any]) -> float:
+        priors, row, typical, data = given
+        inverse = 1 / (1 - u)
+        sd = typical * (u * inverse) ** 2
+        return math.log(u * inverse**3) + log_prior(priors, row, sd) + likelihood(sd * sd, data)
+
+    move = slice_sampler(density, unit=True)
+
+    @step
+    def update(
+        rng: Generator, sds: Floats, priors: Floats, row: int, typical: float, given: Any
+    ) -> None:
+        odds = math.sqrt(sds[row] / typical)
+        u = move(rng, odds / (1 + odds), (priors, row, typical, given))
+        sds[row] = typical * (u / (1 - u)) ** 2
 
     return update
 

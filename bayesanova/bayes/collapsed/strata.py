@@ -15,10 +15,9 @@ from numpy.random import Generator
 from bayesanova.arrays import Floats, Ints
 from bayesanova.bayes.collapsed.chain import Chunk
 from bayesanova.bayes.collapsed.slices import (
-    log_prior,
     prior_table,
     scattered,
-    slice_sampler,
+    sd_sampler,
     update_pooled_scale,
 )
 from bayesanova.bayes.collapsed.strata_effects import StrataEffects
@@ -31,7 +30,7 @@ from bayesanova.linalg.compiled import kernel, step
 class Strata(NamedTuple):
     """The last stratum is what no grouping spans, and the last SD is the residual's.
 
-    spans:   for each SD, the strata that it adds to, padded with -1.
+    spans:   for each SD, the strata that it adds to, its own first, padded with -1.
     rows:    k_m for each SD.
     floor:   what each λ has besides the SDs: the intercept's prior, in the grand mean's stratum.
     moebius: strata from groupings, as in `Lattice`, with single rows as the last grouping.
@@ -78,10 +77,10 @@ class StrataPlan:
         self.rows = layout.replicates * layout.cells.levels
         self.effects = StrataEffects(design, layout)
         spans = np.full((len(design.terms) + 1, count + 1), -1)
-        spans[-1] = np.arange(count + 1)
+        spans[-1] = np.arange(count + 1)[::-1]
         for m, term in enumerate(design.terms):
             spanned = np.flatnonzero(lattice.covers[layout.place[term.name]])
-            spans[m, : len(spanned)] = spanned
+            spans[m, : len(spanned)] = spanned[::-1]
         levels = [lattice.groupings[layout.place[term.name]].levels for term in design.terms]
         moebius = np.eye(count + 1)
         moebius[:count, :count] = lattice.moebius
@@ -105,6 +104,8 @@ class StrataPlan:
 
 
 class StrataKernel:
+    warm_up = 50
+
     def __init__(self, specification: Specification, plan: StrataPlan | None = None) -> None:
         design = specification.design
         layout, plan = design.layout, plan or StrataPlan(design)
@@ -182,20 +183,19 @@ class StrataChain:
 
 
 @step
-def _sd_density(x: float, given: tuple[int, float, Ints, Floats, Floats, Floats, Floats]) -> float:
-    """The log density of log σ_m, where `others` holds each λ without this SD's part."""
-    m, rows, spans, df, squares, others, priors = given
-    sd = math.exp(x)
+def _likelihood(variance: float, given: tuple[float, Ints, Floats, Floats, Floats]) -> float:
+    """The log likelihood of σ_m², where `others` holds each λ without its part."""
+    rows, spans, df, squares, others = given
     total = 0.0
     for f in spans:
         if f < 0:
             break
-        variance = others[f] + rows * sd * sd
-        total += df[f] * math.log(variance) + squares[f] / variance
-    return x + log_prior(priors, m, sd) - 0.5 * total
+        expected = others[f] + rows * variance
+        total += df[f] * math.log(expected) + squares[f] / expected
+    return -0.5 * total
 
 
-_slice_sd = slice_sampler(_sd_density)
+_update_sd = sd_sampler(_likelihood)
 
 
 @step
@@ -261,8 +261,11 @@ def _advance(
                     break
                 without = current[f] - strata.rows[m] * sds[m] ** 2
                 current[f] = max(without, strata.rows[-1] * sds[-1] ** 2)
-            given = (m, strata.rows[m], strata.spans[m], strata.df, state.squares, current)
-            sds[m] = math.exp(_slice_sd(rng, math.log(sds[m]), (*given, state.priors)))
+            own = strata.spans[m, 0]
+            expected = current[own] + (state.squares[own] / strata.df[own] if strata.df[own] else 0)
+            typical = math.sqrt((expected if expected > 0 else strata.floor[0]) / strata.rows[m])
+            given = (strata.rows[m], strata.spans[m], strata.df, state.squares, current)
+            _update_sd(rng, sds, state.priors, m, typical, given)
             _add_variances(current, strata, sds, m, m + 1)
             parameters[draw, m] = sds[m]
         parameters[draw, len(sds)] = update_pooled_scale(rng, state.priors, sds)

@@ -38,6 +38,7 @@ class SweepKernel:
             )
             self.model = self.model._replace(weights=weights, noise_within=within)
 
+        self.warm_up = 100 if design.family.is_gaussian else _REFITS[-2]
         batches, count = len(design.batches), len(cells.rows)
         per_cell = 1.5 * batches + 0.5 * len(fixed) + 1
         if not design.family.is_gaussian:

@@ -9,10 +9,18 @@ import math
 
 from numpy.random import Generator
 
-from bayesanova.bayes.collapsed.sweep.spreads import Noise, update_collapsed, update_noise_behind
+from bayesanova.bayes.collapsed.sweep.spreads import (
+    FEW_UNITS,
+    Noise,
+    update_collapsed,
+    update_noise_behind,
+)
 from bayesanova.bayes.collapsed.sweep.state import Model, State, Work
 from bayesanova.bayes.collapsed.sweep.vectors import dot, fill
 from bayesanova.linalg.compiled import step
+
+# Only a batch with few levels, or few for each coarse one, gains from a second update of its SD.
+_FEW_LEVELS = 8
 
 
 @step
@@ -49,7 +57,7 @@ def shift(rng: Generator, model: Model, state: State, work: Work, number: int) -
         if coarse >= 0:
             update_collapsed(rng, state, row, precisions, squares)
             variance = state.sds[row] ** 2
-        if width == 1:
+        if width == 1 and len(parents) < max(FEW_UNITS * count, _FEW_LEVELS):
             beta = state.beta[0, low:high]
             within += state.precisions[fine, 0, 0] * dot(beta, beta)
             noise = Noise(first, float(len(parents)), within)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from numpy.random import Generator
 
 from bayesanova.arrays import Floats
-from bayesanova.bayes.collapsed.slices import log_prior, slice_sampler
+from bayesanova.bayes.collapsed.slices import SCALE, log_prior, sd_sampler, slice_sampler
 from bayesanova.bayes.collapsed.sweep.state import State
 from bayesanova.linalg.compiled import step
 
@@ -28,14 +28,12 @@ def _level_sums(ratio: float, precisions: Floats, squares: Floats) -> tuple[floa
 
 
 @step
-def _collapsed_density(x: float, given: tuple[Floats, int, Floats, Floats]) -> float:
-    priors, row, precisions, squares = given
-    sd = math.exp(x)
-    logs, total = _level_sums(sd * sd, precisions, squares)
-    return x + log_prior(priors, row, sd) - 0.5 * (logs + total)
+def _collapsed_likelihood(variance: float, given: tuple[Floats, Floats]) -> float:
+    logs, total = _level_sums(variance, *given)
+    return -0.5 * (logs + total)
 
 
-_slice_collapsed = slice_sampler(_collapsed_density)
+_update_collapsed = sd_sampler(_collapsed_likelihood)
 
 
 @step
@@ -43,8 +41,12 @@ def update_collapsed(
     rng: Generator, state: State, row: int, precisions: Floats, squares: Floats
 ) -> None:
     """Update an SD from estimates m_j ~ N(0, σ² + 1/h_j), given each h and q = h m²."""
-    given = (state.priors, row, precisions, squares)
-    state.sds[row] = math.exp(_slice_collapsed(rng, math.log(state.sds[row]), given))
+    spread = weight = 0.0
+    for j in range(len(precisions)):
+        spread += squares[j] + 1
+        weight += precisions[j]
+    typical = min(math.sqrt(spread / weight), 1e3 * state.priors[row, SCALE])
+    _update_collapsed(rng, state.sds, state.priors, row, typical, (precisions, squares))
 
 
 class Noise(NamedTuple):
@@ -114,17 +116,15 @@ def update_noise_behind(
 
 
 @step
-def _centred_density(x: float, given: tuple[Floats, int, float, float]) -> float:
-    priors, row, count, squares = given
-    sd = math.exp(x)
-    return (1 - count) * x + log_prior(priors, row, sd) - 0.5 * squares / (sd * sd)
+def _centred_likelihood(variance: float, given: tuple[float, float]) -> float:
+    count, squares = given
+    return -0.5 * (count * math.log(variance) + squares / variance)
 
 
-_slice_centred = slice_sampler(_centred_density)
+_update_centred = sd_sampler(_centred_likelihood)
 
 
 @step
 def update_centred(rng: Generator, state: State, row: int, count: float, squares: float) -> None:
     """Update an SD from `count` values of mean zero with this sum of squares."""
-    given = (state.priors, row, count, squares)
-    state.sds[row] = math.exp(_slice_centred(rng, math.log(state.sds[row]), given))
+    _update_centred(rng, state.sds, state.priors, row, math.sqrt(squares / count), (count, squares))
