@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayesanova.arrays import Bools, Floats, Ints
-from bayesanova.data.table import Column, Kind, Rows
+from bayesanova.data.table import Column, Kind, Rows, encode
 
 MISSING_IN_FILES = ("NA", "#N/A")
 MISSING_AMONG_NUMBERS = (*MISSING_IN_FILES, "NaN", "nan", "NAN", ".", "<NA>")
@@ -24,6 +24,7 @@ _CENSORED = r"^[<>≤≥]=? ?[-+]?[\d.,]+$"
 _WORD = re.compile(r"(?!(n[./]?[ad]\.?|missing)$)[^\W\d]", re.IGNORECASE)
 _TRUTH = {"false": 0.0, "true": 1.0}
 _FEW_LEVELS = 12
+_SAMPLE = 100
 
 
 @dataclass(frozen=True)
@@ -37,24 +38,46 @@ class Reading:
     source: Literal["file", "frame"]
     missing: Sequence[str] | None = None
 
+    def absent_numbers(self, cells: pa.Array) -> pa.BooleanArray:
+        """Which cells are missing, if the column is one of numbers."""
+        marks = MISSING_AMONG_NUMBERS if self.missing is None else self.missing
+        return pc.is_in(cells, pa.array(["", *marks], cells.type))
+
 
 def text_column(name: str, cells: pa.Array, reading: Reading) -> Column:
     """The column for an Arrow array of text."""
-    encoded = cells.dictionary_encode()
-    return coded_column(name, _codes(encoded), encoded.dictionary, reading)
+    return coded_column(name, *encode(cells), reading)
+
+
+def clean_numbers(name: str, cells: pa.Array, reading: Reading) -> Column | None:
+    """The column if every cell of a file is plainly a number or missing, which is quick to try."""
+    absent = reading.absent_numbers(cells)
+    if absent.true_count:
+        cells = pc.if_else(absent, None, cells)
+    try:
+        # A cast is slow to fail, so labels are caught on a sample.
+        cells.drop_null()[:_SAMPLE].cast(pa.float64())
+        values = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+    missing = flags(absent)
+    marked = reading.missing and np.isin(values, marked_numbers(reading.missing)).any()
+    if marked or missing.all() or not np.isfinite(values[~missing]).all():
+        return None
+    return Column(name, "numbers", reading.rows, missing, values, spellings=cells)
 
 
 def coded_column(
     name: str, codes: Ints, spellings: pa.Array, reading: Reading, *, ordered: bool = False
 ) -> Column:
     """The column whose row i is `spellings[codes[i]]`. `ordered` spellings are always labels."""
-    codes = codes.astype(np.intp)
+    codes = codes.astype(np.intp, copy=False)
     trimmed = pc.utf8_trim_whitespace(spellings)
     if pc.string_is_ascii(trimmed).false_count:
         trimmed = pa.array(map(_composed, trimmed.to_pylist()), trimmed.type)
     if not trimmed.equals(spellings):
-        merged = trimmed.dictionary_encode()
-        codes, spellings = np.append(_codes(merged), -1)[codes], merged.dictionary
+        merged, spellings = encode(trimmed)
+        codes = np.append(merged, -1)[codes]
     values = _values(spellings)
     words = np.flatnonzero(np.isnan(values))
     texts = (spellings if len(words) == len(values) else spellings.take(words)).to_pylist()
@@ -126,12 +149,6 @@ def _kind(codes: Ints, spellings: pa.Array, values: Floats, words: list[str]) ->
         and all(map(_WORD.match, spellings.filter(~plain).to_pylist()))
     )
     return "labels" if named_groups else "mixed"
-
-
-def _codes(encoded: pa.DictionaryArray) -> Ints:
-    indices = encoded.indices
-    codes: Ints = (indices.fill_null(-1) if indices.null_count else indices).to_numpy()
-    return codes.astype(np.intp)
 
 
 def flags(mask: pa.BooleanArray) -> Bools:

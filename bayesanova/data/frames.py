@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.types import infer_dtype, is_list_like
 
 from bayesanova.data.cells import Reading, coded_column, marked_numbers, text_column
 from bayesanova.data.headers import locate
 from bayesanova.data.table import Column, Rows, Table, spell_number
 from bayesanova.errors import AnovaError
+
+# What pandas infers of a column of Python numbers, and the type that holds them.
+_NUMBER_OBJECTS = {"integer": "Int64"} | dict.fromkeys(
+    ["floating", "mixed-integer-float", "decimal"], "float64"
+)
 
 
 def headers_in_memory(data: Any) -> list[str]:
@@ -84,7 +91,7 @@ def _as_arrow(data: Any) -> pa.Table:
 def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
     series = {}
     for name, cells in columns.items():
-        if not pd.api.types.is_list_like(cells, allow_sets=False) or getattr(cells, "ndim", 1) > 1:
+        if not is_list_like(cells, allow_sets=False) or getattr(cells, "ndim", 1) > 1:
             raise AnovaError(f"Column '{name}' must be a list or array with one value a row.")
         series[name] = cells.to_pandas() if hasattr(cells, "to_pandas") else pd.Series(cells)
     if len({len(cells) for cells in series.values()}) > 1:
@@ -114,16 +121,15 @@ def _column(name: str, cells: pd.Series | pd.Index, reading: Reading) -> Column:
         return _column(name, pa.array(cells.array).to_pandas(), reading)
     if dtype.kind in "iuf":
         return _number_column(name, cells, reading)
+    if dtype.kind == "O" and (held := _NUMBER_OBJECTS.get(infer_dtype(cells.dropna().to_numpy()))):
+        with suppress(OverflowError, TypeError):
+            return _number_column(name, cells.where(cells.notna(), None).astype(held), reading)
     ordered = dtype.kind in "bMm" or isinstance(dtype, pd.PeriodDtype | pd.IntervalDtype)
     try:
         codes, distinct = pd.factorize(cells, sort=ordered)
     except (TypeError, pa.ArrowException):
         raise AnovaError(f"Column '{name}' must hold one number or label in each cell.") from None
-    column = _relabelled(name, codes, _spell(name, distinct), reading, ordered=ordered)
-    if not ordered and not any(isinstance(value, str | bool | np.bool_) for value in distinct):
-        unread = np.isnan(column.values).any()
-        return column if unread else _number_column(name, pd.Series(column.numbers()), reading)
-    return column
+    return _relabelled(name, codes, _spell(name, distinct), reading, ordered=ordered)
 
 
 def _number_column(name: str, cells: pd.Series | pd.Index, reading: Reading) -> Column:

@@ -1,10 +1,9 @@
 """Numbers as locales write them: decimal commas and thousands separators."""
 
-from collections.abc import Sequence
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bayesanova.data.cells import Reading
 from bayesanova.data.table import Rows
 from bayesanova.errors import AnovaError
 
@@ -22,22 +21,21 @@ def _notation(decimal: str, groups: str) -> str:
 def plain_numbers(
     name: str,
     cells: pa.Array,
-    marks: Sequence[str],
-    rows: Rows,
+    reading: Reading,
     delimiter: str | None,
     decimal: str | None,
 ) -> pa.Array:
     """Rewrite a column of numbers with decimal points and no separators.
 
-    Any other column is returned as it came, as is one whose notation is not consistent. `marks`
-    stand for missing values, and `decimal` is the decimal mark if the user named it.
+    Any other column is returned as it came, as is one whose notation is not consistent.
+    `decimal` is the decimal mark if the user named it.
     """
     suspect = rf"{_SIGN}[\d.]*(,|\d[{_SPACES}]|\.\d{{3}}\.)\d"
     if delimiter == ";" or decimal == ",":
         suspect += "|" + _EITHER_WAY
     if not _count(cells, suspect):
         return cells
-    absent = pc.is_in(cells, pa.array(["", *marks], cells.type))
+    absent = reading.absent_numbers(cells)
     present = cells.filter(pc.invert(absent))
     commas = _count(present, ",")
     point = decimal != "," and _count(present, _notation(".", ",")) == len(present)
@@ -45,7 +43,7 @@ def plain_numbers(
     if point and comma and _count(present, _EITHER_WAY):
         # Semicolons are there to leave the comma free for decimals.
         if delimiter != ";" or commas < len(present):
-            raise _ambiguous(name, cells, rows)
+            raise _ambiguous(name, cells, reading.rows)
         point = False
     if point:
         plain = pc.replace_substring_regex(cells, f"[,{_SPACES}]", "")

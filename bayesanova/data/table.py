@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bayesanova.arrays import Bools, Floats, Ints
 from bayesanova.errors import AnovaError, listed
@@ -38,9 +39,10 @@ class Rows:
 class Column:
     """One column. Its `kind` is "mixed" when most cells are numbers and some are not.
 
-    A column that came as numbers has a value for each row, and no codes. Any other has distinct
-    `spellings`, a value for each of those (NaN unless it is a number), and for each row a code
-    into both, -1 where it is missing. `ordered` spellings are already in the order of the levels.
+    `values` are NaN where a cell is not a number, and `spellings` are the cells as typed, if they
+    came as text. Without `codes`, both have an entry for each row. With them, both have one for
+    each distinct cell, and a row's code is its place there, or -1 if it is missing. `ordered`
+    spellings are already in the order of the levels.
     """
 
     name: str
@@ -77,9 +79,7 @@ class Column:
             how = "case" if len(cases) == len(twins) else "case, spacing or form"
             text = f"'{self.name}' has labels that differ only in {how}: {listed(twins)}. {_APART}"
             notes.append(Note("label-twins", text, serious=True))
-        if self.kind == "numbers" and (
-            twins := _twins(self.spellings.to_pylist(), self.values.tolist())
-        ):
+        if self.kind == "numbers" and (twins := _twins(labels, list(map(_value, labels)))):
             text = f"'{self.name}' has labels that are equal as numbers: {listed(twins)}. {_APART}"
             notes.append(Note("label-twins", text, serious=True))
         if "NA" in labels and not self.ordered:
@@ -92,19 +92,22 @@ class Column:
 
     @cached_property
     def _levels(self) -> tuple[Ints, tuple[str, ...]]:
-        if self.codes is None:
-            codes = np.full(len(self.values), -1, dtype=np.intp)
-            codes[~self.missing], distinct = pd.factorize(self.values[~self.missing], sort=True)
-            return codes, tuple(map(spell_number, distinct))
-        assert self.spellings is not None
-        labels = self.spellings.to_pylist()
+        if self.spellings is None:
+            numbered = np.full(len(self.values), -1, dtype=np.intp)
+            present = ~self.missing
+            numbered[present], distinct = pd.factorize(self.values[present], sort=True)
+            return numbered, tuple(map(spell_number, distinct))
+        codes, spellings, values = self.codes, self.spellings, self.values
+        if codes is None:
+            codes, spellings = encode(spellings)
+            values = spellings.cast(pa.float64()).to_numpy()
         if self.ordered:
-            return self.codes.copy(), tuple(labels)
-        order = np.array(sorted(range(len(labels)), key=labels.__getitem__), dtype=np.intp)
-        if not np.isnan(self.values).any():
-            order = order[np.argsort(self.values[order], kind="stable")]
+            return codes.copy(), tuple(spellings.to_pylist())
+        order = pc.sort_indices(spellings).to_numpy()
+        if not np.isnan(values).any():
+            order = order[np.argsort(values[order], kind="stable")]
         place = np.append(np.argsort(order), -1)
-        return place[self.codes], tuple(labels[i] for i in order.tolist())
+        return place[codes], tuple(spellings.take(order).to_pylist())
 
     def _not_a_number(self, row: int) -> AnovaError:
         assert self.codes is not None and self.spellings is not None
@@ -142,6 +145,13 @@ class Table:
         return self.rows.name(int(i))
 
 
+def encode(cells: pa.Array) -> tuple[Ints, pa.Array]:
+    """Each cell's place among the distinct cells, -1 if it is null, and those cells."""
+    encoded = cells.dictionary_encode()
+    places = encoded.indices.fill_null(-1) if cells.null_count else encoded.indices
+    return places.to_numpy().astype(np.intp), encoded.dictionary
+
+
 def spell_number(value: object) -> str:
     """A number as a label: its shortest spelling, and a whole number without ".0"."""
     text = str(value).removesuffix(".0")
@@ -160,3 +170,7 @@ def _twins(labels: Sequence[str], keys: Sequence[Hashable]) -> list[str]:
     for label, key in zip(labels, keys, strict=True):
         groups.setdefault(key, []).append(label)
     return [label for group in groups.values() if len(group) > 1 for label in group]
+
+
+def _value(label: str) -> float:
+    return float(label.replace("−", "-"))

@@ -8,7 +8,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    MergedCellsNotSupported,
+    SheetTypeEnum,
+)
 
 from bayesanova.data.page import HEAD_ROWS, Page, find_header
 from bayesanova.data.table import spell_number
@@ -22,8 +28,7 @@ def workbook_page(raw: bytes, names: Sequence[str], sheet: str | int | None) -> 
         book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
         titles = [s.name for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
         candidates = titles if sheet is None else [_title(sheet, titles)]
-        opened = (book.get_sheet_by_name(title, load_merged_cells=True) for title in candidates)
-        sheets = [s for s in opened if s.height]
+        sheets = [s for title in candidates if (s := _open(book, title)).height]
     except CalamineError as error:
         raise AnovaError(f"The workbook cannot be read ({error}). Save it again as xlsx.") from None
     if not sheets:
@@ -47,6 +52,13 @@ def workbook_page(raw: bytes, names: Sequence[str], sheet: str | int | None) -> 
     columns = [pa.array([row[j] for row in body], pa.large_string()) for j in range(len(headers))]
     first = header + 2 + (chosen.start or (0, 0))[0]
     return Page(headers, columns, "row", first + np.arange(len(body)), notes=tuple(notes))
+
+
+def _open(book: CalamineWorkbook, title: str) -> CalamineSheet:
+    try:
+        return book.get_sheet_by_name(title, load_merged_cells=True)
+    except MergedCellsNotSupported:
+        return book.get_sheet_by_name(title, load_merged_cells=False)
 
 
 def _title(sheet: str | int, titles: list[str]) -> str:

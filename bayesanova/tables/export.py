@@ -41,8 +41,10 @@ def _csv(frame: pd.DataFrame) -> str:
     rows = [headers, *zip(*columns, strict=True)]
     # A spreadsheet in a European locale splits at semicolons, unless they are within quotes.
     risky = any(isinstance(cell, str) and ";" in cell for row in rows for cell in row)
-    quoting = csv.QUOTE_STRINGS if risky else csv.QUOTE_MINIMAL
-    csv.writer(text, lineterminator="\n", quoting=quoting).writerows(map(_inert, r) for r in rows)
+    writer = csv.writer(
+        text, lineterminator="\n", quoting=csv.QUOTE_STRINGS if risky else csv.QUOTE_MINIMAL
+    )
+    writer.writerows(map(_inert, row) for row in rows)
     return text.getvalue().removesuffix("\n")
 
 

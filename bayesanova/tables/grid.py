@@ -101,13 +101,13 @@ def _intervals(columns: dict[str, list[float]]) -> dict[str, list[str]]:
         widths = [b - a for a, b in zip(columns[ends[0]], columns[ends[1]], strict=True)]
         scales = [max(numbers.sizes(row), default=0.0) for row in zip(centres, widths, strict=True)]
         size = max(numbers.sizes(centres) or numbers.sizes(widths) or [1.0])
-        decimals = numbers.shared_decimals(size, numbers.sizes(widths), 3)
+        decimals = numbers.shared_decimals(size, numbers.sizes(widths), 4)
         # Rows in different units, such as an intercept and a slope, are rounded one by one.
         alike = min(numbers.sizes(scales), default=size) > size / 1000
         formats = [
             (decimals, size)
             if alike or not scale
-            else (numbers.shared_decimals(abs(centre) or scale, [width], 3), scale)
+            else (numbers.shared_decimals(abs(centre) or scale, [width], 4), scale)
             for centre, width, scale in zip(centres, widths, scales, strict=True)
         ]
         for name in names:
@@ -130,9 +130,13 @@ def _rounded(name: str, values: list[float]) -> list[str]:
         return [numbers.rounded(value, 0, 1.0) for value in values]
     size = max(sizes)
     decimals = numbers.shared_decimals(size, [size - min(sizes)], 4)
-    decimals = max(
-        decimals, min(numbers.decimals_for(min(sizes), 3), numbers.decimals_for(size, 6))
-    )
+    smallest = min(value for value in sizes if value >= size / 1e4)
+    wanted = min(numbers.decimals_for(smallest, 3), numbers.decimals_for(size, 6))
+    decimals = max(decimals, wanted)
+    # Values that were rounded already gain no zeros that would claim more digits.
+    exact = (places for places in range(1, decimals) if all(round(s, places) == s for s in sizes))
+    if size >= 1e-4 and (places := next(exact, None)):
+        return [numbers.rounded(value, places, size) for value in values]
     # A value too small for the column's decimals keeps its own digits rather than becoming 0.
     least = 10.0 ** (1 - max(decimals, 0)) if size < 1e9 else 10.0 ** (1 - decimals)
     return [

@@ -38,8 +38,8 @@ def test_text_is_aligned():
 
 def test_wide_characters_take_two_places():
     assert render_table(labelled(["日本", "abcde"])).splitlines()[2:] == [
-        "日本   -1.500",
-        "abcde  -1.500",
+        "日本   -1.5",
+        "abcde  -1.5",
     ]
 
 

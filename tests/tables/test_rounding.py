@@ -48,7 +48,7 @@ def test_a_column_shares_its_decimals():
 
 def test_an_intercept_and_a_tiny_slope_both_keep_their_digits():
     found = cells(estimate=[251.41, 1.047e-5], low=[237.1, 7.2e-6], high=[265.8, 1.37e-5])
-    assert found["estimate"] == ["251", "1.05e-05"]
+    assert found["estimate"] == ["251.4", "1.047e-05"]
 
 
 @pytest.mark.parametrize("power", range(-12, 15))
