@@ -1,0 +1,218 @@
+"""The commands and their options."""
+
+from argparse import ArgumentParser, BooleanOptionalAction, RawDescriptionHelpFormatter
+from typing import Any, NoReturn
+
+from bayesanova import __version__
+from bayesanova.cli import analyses, studies, values
+from bayesanova.data import datasets
+from bayesanova.errors import AnovaError
+from bayesanova.tables.export import FORMATS
+
+_EXAMPLES = """examples:
+  bayesanova demo
+  bayesanova fit oats.csv "yield ~ variety * nitrogen + (1 | block / variety)" --plot oats.png
+  bayesanova table trial.xlsx "y ~ treat / patch" --sheet 2 --format csv
+
+'bayesanova COMMAND --help' lists a command's options."""
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized") and "~" in message:
+            message += ". Put the whole formula within quotes"
+        raise AnovaError(f"{message.rstrip('.')}. See '{self.prog} --help'.")
+
+
+def build_parser() -> ArgumentParser:
+    """The parser. What it returns has the command's function as `run`."""
+    parser = _Parser(
+        prog="bayesanova",
+        description="Bayesian hierarchical ANOVA, beside the classical table and REML.",
+        epilog=_EXAMPLES,
+        formatter_class=RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"bayesanova {__version__}")
+    parser.set_defaults(run=lambda _: parser.print_help())
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for run, summary, *groups in (
+        (analyses.demo, "fit a bundled data set and draw its display", _demo, *_BAYESIAN),
+        (analyses.fit, "the Bayesian table, with its cross-check", _data, _model, *_BAYESIAN),
+        (analyses.design, "show how a formula is read, without fitting", _data, _model),
+        (analyses.table, "the classical table, with error terms", _data, _table, _estimates),
+        (analyses.reml, "a mixed model by REML or ML", _data, _model, _reml, _estimates),
+        (studies.many, "one design and many responses", _data, _model, _many, _sampling),
+        (studies.power, "power and precision of a planned study", _power),
+    ):
+        command = commands.add_parser(run.__name__, help=summary, description=summary)
+        command.set_defaults(run=run)
+        for add_options in groups:
+            add_options(command)
+        command.add_argument(
+            "--format",
+            choices=list(FORMATS),
+            default="table",
+            help="any but 'table' prints the main table alone, and notes to standard error",
+        )
+    return parser
+
+
+def _demo(command: ArgumentParser) -> None:
+    choices = ", ".join(datasets.names())
+    command.add_argument("name", nargs="?", default="oats", metavar="NAME", help=choices)
+    command.add_argument("--list", action="store_true", help="describe the bundled data sets")
+    command.set_defaults(seed=1)
+
+
+def _data(command: ArgumentParser) -> None:
+    add: Any = command.add_argument
+    add("data", metavar="DATA", help="a CSV, TSV, xlsx or Parquet file, or - for standard input")
+    add("formula", metavar="FORMULA", help='within quotes, such as "y ~ treat + (1 | block)"')
+    add = command.add_argument_group("reading the data").add_argument
+    add("--sheet", help="a workbook's sheet, by name or by position from 1")
+    add("--missing", **_list("MARKS"), help="marks of a missing value, in place of NA and #N/A")
+    add("--decimal", choices=["point", "comma"], help="where 1,234 or 1.234 could mean either")
+
+
+def _roles(add: Any) -> None:
+    add("--random", **_list("FACTORS"), help="more random factors; '[]' makes bare terms fixed")
+
+
+def _linear(add: Any) -> None:
+    _roles(add)
+    add("--weights", metavar="COLUMN", help="a row of weight w has 1/w of the residual variance")
+
+
+def _model(command: ArgumentParser) -> None:
+    add = command.add_argument_group("the model").add_argument
+    families = "gaussian (default), student_t, gamma, binomial, poisson or negative_binomial"
+    add("--family", default="gaussian", help=families)
+    add("--event", metavar="LABEL", help="the label of a binomial response that counts as 1")
+    _linear(add)
+
+
+def _sampling(command: ArgumentParser) -> None:
+    add = command.add_argument_group("priors and sampling").add_argument
+    add(
+        "--prior",
+        "--priors",
+        action="append",
+        type=values.prior,
+        metavar="[ROW=]PRIOR",
+        help="such as 'HalfCauchy(25)' for all batches, or 'block=HalfNormal(10)'; may be repeated",
+    )
+    add("--sigma-by", metavar="COLUMN", help="a residual SD for each level of this column")
+    add("--draws", type=values.whole(1), metavar="N", help="a chain; by default, until converged")
+    add("--chains", type=values.whole(1), metavar="N", help="4 by default")
+    add("--seed", type=values.whole(0), default=command.get_default("seed"), metavar="N")
+    add("--progress", action=BooleanOptionalAction, help="by default, for long work in a terminal")
+
+
+def _fit(command: ArgumentParser) -> None:
+    add = command.add_argument_group("the fit").add_argument
+    add("--sampler", choices=["auto", "collapsed", "nuts"], default="auto")
+    add(
+        "--cross-check",
+        action=BooleanOptionalAction,
+        help="the classical table and REML beside the posterior; shown by default",
+    )
+    add("--shares", action="store_true", help="each row's share of the variance")
+    add("--plot", type=values.path, metavar="FILE", help="draw the display: .png, .pdf or .svg")
+    add("--report", type=values.path, metavar="FILE", help="write a self-contained HTML report")
+    add("--save", type=values.path, metavar="FILE", help="save the fit as netCDF, for ba.load")
+
+
+def _estimates(command: ArgumentParser) -> None:
+    add = command.add_argument_group("after the table").add_argument
+    add("--means", action="append", metavar="TERM", help="marginal or cell means, as a or a:b")
+    add("--contrasts", action="append", metavar="TERM", help="differences between all pairs")
+    add("--by", **_list("FACTORS"), help="means and contrasts within each level of these")
+    add("--at", action="append", type=values.pair, metavar="NAME=VALUE", help="hold this fixed")
+    add("--control", metavar="LEVEL", help="contrasts against this level only")
+    add("--adjust", metavar="METHOD", help="for p values: tukey, dunnett, sidak, holm or none")
+    add("--coefficients", action="store_true", help="the intercept and slopes")
+    add("--check", action="store_true", help="compare the data with simulations from the fit")
+
+
+def _table(command: ArgumentParser) -> None:
+    add = command.add_argument_group("the table").add_argument
+    _linear(add)
+    add("--ss-type", "--type", type=int, choices=[1, 2, 3], default=2, help="2 by default")
+
+
+def _reml(command: ArgumentParser) -> None:
+    add = command.add_argument_group("the fit").add_argument
+    add("--method", choices=["reml", "ml"], help="REML by default, for a Gaussian response")
+    add(
+        "--tests",
+        nargs="?",
+        const="default",
+        choices=["default", "kenward-roger", "satterthwaite", "wald"],
+        help="tests of the fixed terms, by this method",
+    )
+    add("--ss-type", "--type", type=int, choices=[2, 3], help="for the tests; 2 by default")
+    add("--intervals", action="store_true", help="profile-likelihood intervals of the SDs")
+
+
+def _many(command: ArgumentParser) -> None:
+    group = command.add_argument_group(
+        "the responses", "The formula has no left side. By default, every other numeric column."
+    )
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--responses", nargs="+", metavar="COLUMN", help="names, or patterns such as 'gene*'")
+    add("--responses-file", metavar="FILE", help="a second table, with a row for each row of DATA")
+    _workers(group.add_argument, "draw the variance shares by source")
+
+
+def _power(command: ArgumentParser) -> None:
+    add: Any = command.add_argument
+    add("layouts", nargs="*", metavar="LAYOUT", help="a file with a row for each planned unit")
+    add("formula", metavar="FORMULA", help='within quotes, such as "~ treat + (1 | treat:patch)"')
+    add = command.add_argument_group("the plan").add_argument
+    add(
+        "--layout",
+        action="append",
+        nargs="+",
+        type=values.levels,
+        metavar="FACTOR=LEVELS",
+        help="a full factorial, such as treat=4 patch=5 quadrat=3; repeat it to compare plans",
+    )
+    truth = command.add_argument_group("what is assumed")
+    add = truth.add_mutually_exclusive_group(required=True).add_argument
+    add(
+        "--sd",
+        action="extend",
+        nargs="+",
+        type=values.named_numbers,
+        metavar="ROW=SD",
+        help="an SD for each row, Residual included",
+    )
+    add("--from-fit", metavar="FILE", help="take the SDs, with their uncertainty, from a saved fit")
+    add = truth.add_argument
+    add(
+        "--effects",
+        action="append",
+        type=values.effects,
+        metavar="ROW=VALUES",
+        help="a slope, or each level's effect, such as treat=0,0,5,10",
+    )
+    _roles(add)
+    add = command.add_argument_group("the calculation").add_argument
+    add("--alpha", type=values.probability, default=0.05, help="the level of each test; 0.05")
+    add("--simulations", type=values.whole(1), metavar="N", help="where no exact answer exists")
+    add("--widths", action=BooleanOptionalAction, help="the expected width of each s interval")
+    add("--seed", type=values.whole(0), metavar="N")
+    _workers(add, "draw the power of each row and plan")
+
+
+def _workers(add: Any, picture: str) -> None:
+    add("--n-jobs", "--jobs", type=values.whole(-1), metavar="N", help="workers; -1 for all cores")
+    add("--plot", type=values.path, metavar="FILE", help=picture)
+
+
+def _list(metavar: str) -> dict[str, Any]:
+    """An option that takes values between commas, and may be repeated."""
+    return {"action": "extend", "type": values.names, "metavar": metavar}
+
+
+_BAYESIAN = (_sampling, _fit, _estimates)
