@@ -1,0 +1,208 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import bayesanova as ba
+from bayesanova import limits
+from bayesanova.bayes import prior_records
+from bayesanova.results import storage
+from tests import model_cases as cases
+
+FIXTURES = Path(__file__).with_name("saved")
+
+
+def made_up(spec, draws=20):
+    return ba.Fit(spec, cases.made_up_posterior(spec, draws))
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "fit.nc"
+
+
+@pytest.fixture
+def saved(path):
+    made_up(cases.specification("y ~ a + g")).save(path)
+    return path
+
+
+def assert_same(loaded, fit):
+    assert str(loaded) == str(fit)
+    xr.testing.assert_identical(loaded.idata, fit.idata)
+    pd.testing.assert_frame_equal(
+        loaded.predict(), fit.predict(), check_exact=True, check_freq=False
+    )
+
+
+@pytest.mark.parametrize("family", cases.CASES)
+def test_a_loaded_fit_is_the_same_fit(family, path):
+    fit = made_up(cases.case(family))
+    fit.save(path)
+    loaded = ba.load(path)
+    assert_same(loaded, fit)
+    assert loaded.specification.sd_priors == fit.specification.sd_priors
+    assert loaded.specification.slope_priors == fit.specification.slope_priors
+
+
+def test_a_new_process_gives_the_same_numbers_and_report(path, tmp_path):
+    oats = ba.datasets.load("oats").drop(index=[3, 40])
+    fit = ba.anova("yield ~ variety * nitrogen + (1 | block)", oats, draws=100, seed=2**70)
+    fit.save(path)
+    script = (
+        "import sys, bayesanova as ba; fit = ba.load('fit.nc'); fit.report('there.html');"
+        "new = {'variety': ['Victory'], 'nitrogen': [0.2], 'block': ['new']};"
+        "tables = fit.summary(), fit.means('variety'), fit.predict(new, new_levels=True);"
+        "print(*(table.to_csv() for table in tables), 'pymc' in sys.modules)"
+    )
+    run = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    new = {"variety": ["Victory"], "nitrogen": [0.2], "block": ["new"]}
+    tables = fit.summary(), fit.means("variety"), fit.predict(new, new_levels=True)
+    assert run.stdout == " ".join(table.to_csv() for table in tables) + " False\n"
+    fit.report(tmp_path / "here.html")
+    assert (tmp_path / "there.html").read_text() == (tmp_path / "here.html").read_text()
+
+
+def test_arviz_opens_the_file(saved):
+    import arviz as az
+
+    sigma = az.from_netcdf(saved).posterior["sigma"].sel(batch="Residual")
+    np.testing.assert_array_equal(sigma, ba.load(saved).posterior.sigma[..., -1])
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.date_range("2020-01-01", periods=120, tz="Europe/Paris", name="day"),
+        pd.MultiIndex.from_product([list("xy"), range(60)], names=["site", None]),
+        pd.Index(["same"] * 120),
+    ],
+    ids=["dates", "levels", "repeats"],
+)
+def test_any_index_and_labels_are_kept(index, path):
+    labels = ["<b>x</b>", "=1+1", "a/b", "é 日本", "1.10", "1.1", "None", "$a_$"]
+    data = cases.TABLE.set_axis(index).rename(columns={"g": "draw/chain"})
+    data["draw/chain"] = [labels[int(level[1])] for level in data["draw/chain"]]
+    data.iloc[5, data.columns.get_loc("y")] = np.nan
+    fit = made_up(cases.specification("y ~ a * `draw/chain`", data, random=[]))
+    fit.save(path)
+    assert_same(ba.load(path), fit)
+
+
+def test_a_thinned_fit_stays_thinned(path, monkeypatch):
+    monkeypatch.setattr(limits, "COEFFICIENT_BYTES", 4000)
+    fit = made_up(cases.case("student_t"))
+    fit.save(path)
+    assert ba.load(path).posterior.thin == fit.posterior.thin > 1
+    assert_same(ba.load(path), fit)
+
+
+def test_the_draws_are_matched_by_label_when_a_release_orders_levels_otherwise(saved, monkeypatch):
+    before = ba.load(saved).effects("g")
+    backwards = pd.Categorical(cases.TABLE["g"], sorted(set(cases.TABLE["g"]), reverse=True))
+    source = cases.specification("y ~ a + g", cases.TABLE.assign(g=backwards)).design.source
+    monkeypatch.setattr(storage, "table_from_bytes", lambda _: source)
+    pd.testing.assert_frame_equal(ba.load(saved).effects("g").iloc[::-1], before)
+
+
+def test_pymc_priors_are_saved_by_name(path):
+    import pymc as pm
+
+    priors = {
+        "a": pm.Gamma.dist(mu=2, sigma=0.5),
+        "g": pm.Truncated.dist(pm.Cauchy.dist(1, 2), lower=0.5),
+        "Residual": pm.Mixture.dist([0.3, 0.7], [pm.HalfNormal.dist(1), pm.Exponential.dist(3)]),
+        "Intercept": pm.StudentT.dist(3, mu=50, sigma=4),
+    }
+    made_up(cases.specification("y ~ a + g", priors=priors)).save(path)
+    loaded = ba.load(path)
+    model = loaded.pymc_model
+    names = ("sigma_a", "sigma_g", "sigma_Residual", "Intercept_centred")
+    for name, prior in zip(names, priors.values(), strict=True):
+        ours, theirs = (pm.logp(x, 1.7).eval(mode="FAST_COMPILE") for x in (model[name], prior))
+        assert ours == pytest.approx(theirs)
+
+
+def test_a_prior_that_cannot_be_named_or_has_changed_its_meaning_is_refused():
+    import pymc as pm
+
+    custom = pm.CustomDist.dist(logp=lambda value: -(value**2))
+    with pytest.raises(ba.AnovaError, match=r"'g'.*from_draws"):
+        prior_records.to_record(custom, "g")
+    record = prior_records.to_record(pm.Exponential.dist(4), "g")
+    with pytest.raises(ba.AnovaError, match="differently"):
+        prior_records.from_record(record | {"parameters": [4.0]})
+
+
+def test_a_failed_save_leaves_the_old_file_alone(saved, monkeypatch):
+    def fill_the_disk(_, scratch, **__):
+        scratch.write_bytes(b"half")
+        raise OSError(28, "No space left on device")
+
+    before, fit = saved.read_bytes(), ba.load(saved)
+    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
+    with pytest.raises(ba.AnovaError, match="No space"):
+        fit.save(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def change_one_draw(content, fit):
+    number = fit.posterior.sigma[1, 3, 0]
+    return content.replace(number.tobytes(), (number + 1).tobytes())
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content, _: content[: len(content) // 2],
+        lambda content, _: b"",
+        lambda content, _: b"a,b\n1,2\n",
+        lambda content, _: content.replace(b"HalfStudentT", b"HalfStudentZ"),
+        change_one_draw,
+    ],
+)
+def test_a_damaged_file_is_refused(saved, damage):
+    saved.write_bytes(damage(saved.read_bytes(), ba.load(saved)))
+    with pytest.raises(ba.AnovaError, match=r"fit\.nc' is damaged"):
+        ba.load(saved)
+
+
+def test_newer_foreign_and_absent_files_are_refused(saved, monkeypatch):
+    fit = ba.load(saved)
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "FORMAT", storage.FORMAT + 1)
+        fit.save(saved)
+    with pytest.raises(ba.AnovaError, match=r"newer.*Upgrade"):
+        ba.load(saved)
+    fit.idata.to_netcdf(saved)
+    with pytest.raises(ba.AnovaError, match=r"not written by Fit\.save"):
+        ba.load(saved)
+    with pytest.raises(ba.AnovaError, match="no file"):
+        ba.load(saved.with_name("other.nc"))
+
+
+def test_divergences_are_kept(path):
+    fit = made_up(cases.specification("y ~ a"))
+    diverged = replace(fit.posterior, divergences=2, sample_stats={"diverging": np.eye(2, 20) > 0})
+    fit = ba.Fit(fit.specification, diverged)
+    fit.save(path)
+    assert_same(ba.load(path), fit)
+
+
+@pytest.mark.parametrize("format_", range(1, storage.FORMAT + 1))
+def test_files_of_every_format_still_open(format_):
+    """These files are never written again: a new format adds a new one."""
+    fit = ba.load(FIXTURES / f"format-{format_}.nc")
+    expected = json.loads((FIXTURES / f"format-{format_}.json").read_text())
+    assert fit.summary()["s"].to_dict() == pytest.approx(expected["s"])
+    assert fit.effects("subject")["estimate"].to_dict() == pytest.approx(expected["subject"])
+    assert fit.fitted().tolist() == pytest.approx(expected["fitted"], nan_ok=True)
