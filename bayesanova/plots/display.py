@@ -14,11 +14,13 @@ from bayesanova.arrays import Floats, Ints
 from bayesanova.errors import listed
 from bayesanova.plots import style
 from bayesanova.plots.canvas import Target, canvas
-from bayesanova.plots.rows import BARS_EXPLAINED, Rows, bars, dots
+from bayesanova.plots.rows import BARS_EXPLAINED, Rows, bars, dots, segments
 
 # With fewer df than this, the upper tail of a σ is mostly its prior's, and may be cut.
-_FEW_DF = 3
-_SHIFT = 0.13
+_FEW_DF = 5
+_SHIFT = 0.11
+# Past this many rows the eye needs a line to follow each one across.
+_FEW_ROWS = 10
 _MARKS = {"reml": ("REML", "v", -1), "moments": ("moments", "^", 1)}
 _MARGINAL_EXPLAINED = (
     "s measures a row apart from its interactions; the marginal s adds their average, as the "
@@ -83,7 +85,7 @@ def display(
     if together and len(panels) > 1:
         panels = {"": every}
     stacked = np.max([_present(panel).sum(axis=0) for panel in panels.values()], axis=0)
-    pitch = np.interp(len(sources.names), [2, 6, 20], [0.42, 0.3, 0.24]) + 0.07 * (not marks.empty)
+    pitch = np.interp(len(sources.names), [2, 6, 20], [0.42, 0.3, 0.21]) + 0.07 * (not marks.empty)
     rows = Rows.of(sources.names, sources.strata, pitch + _SHIFT * np.maximum(stacked - 1, 0))
     page = canvas(ax, rows.size(1.2 + 2.8 * len(panels), 0.95), len(panels))
 
@@ -104,6 +106,7 @@ def display(
         if keys:
             style.legend(axes, keys)
     return page.finish(
+        "s is the finite-population SD and σ the superpopulation SD." * ("" in panels),
         BARS_EXPLAINED,
         "An arrow gives the end of an interval that runs past the axis." * cut,
         _MARGINAL_EXPLAINED * (marginal is not None and finite is not None),
@@ -129,7 +132,7 @@ def slopes_explained(names: Sequence[str], units: Floats, prefix: str = "") -> s
 def axis_end(needed: Floats, wanted: Floats) -> float:
     """The end of an axis that holds all of `needed`, and those of `wanted` that cost little."""
     reach = float(np.nanmax(needed))
-    return 1.04 * float(np.max(wanted[wanted <= 1.3 * reach], initial=reach)) or 1.0
+    return 1.04 * float(np.max(wanted[wanted <= 1.4 * reach], initial=reach)) or 1.0
 
 
 def _limit(every: Sequence[Series], df: Ints, marks: pd.DataFrame) -> float:
@@ -139,7 +142,8 @@ def _limit(every: Sequence[Series], df: Ints, marks: pd.DataFrame) -> float:
     medians = np.array([series.points[:, 2] for series in every])
     whole = highs[~may_cut & np.isfinite(highs)]
     needed = [whole if whole.size else highs, np.fmin(1.25 * medians, highs), marks.to_numpy(float)]
-    return axis_end(np.concatenate([part.ravel() for part in needed]), highs)
+    ends = np.array([series.points[:, -2:] for series in every])
+    return axis_end(np.concatenate([part.ravel() for part in needed]), ends)
 
 
 def _present(panel: Sequence[Series]) -> Floats:
@@ -156,6 +160,8 @@ def _frame(ax: Axes, rows: Rows, sources: Sources | None, limit: float) -> None:
     """Set the axes and, given `sources`, the columns of names and df to their left."""
     ax.set_xlim(0, limit)
     ax.locator_params(axis="x", nbins=6, steps=[1, 2, 5, 10])
+    if len(rows.y) > _FEW_ROWS:
+        segments(ax, (0, limit), (rows.y, rows.y), color=style.FAINT, lw=0.6, zorder=1)
     if sources is None:
         rows.mark(ax, named=False)
         return

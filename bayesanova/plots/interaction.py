@@ -56,9 +56,8 @@ def interaction(
         else:
             at = x + min(0.08, 0.4 / len(lines)) * (k - (len(lines) - 1) / 2)
             segments(page.ax, (at, at), (low, high), color=colour, lw=1, alpha=0.7)
-        look = {"color": colour, "marker": marker, "linestyle": dash, "lw": 1.4, "ms": 5}
-        every = [0, -1] if is_curve else None
-        keys[name] = page.ax.plot(at, estimate, markevery=every, gid="point", **look)[0]
+        (keys[name],) = page.ax.plot(at, estimate, color=colour, linestyle=dash, gid="point")
+        keys[name].set(marker=marker, markevery=[0, -1] if is_curve else None, ms=5, lw=1.4)
     if names[1]:
         style.legend(page.ax, keys, names[1])
     return page.finish(
@@ -69,7 +68,7 @@ def interaction(
 
 def _name_levels(ax: Axes, labels: Sequence[str], width: float | None) -> float:
     """Name the levels, slanting them if they are crowded. Returns the inches that this costs."""
-    ticks = np.arange(0, len(labels), math.ceil(len(labels) / _MOST_TICKS))
+    ticks = range(0, len(labels), math.ceil(len(labels) / _MOST_TICKS))
     room = (width or style.room(ax)) / len(ticks)
     named = [labels[k] for k in ticks]
     ax.set_xlim(-0.5, len(labels) - 0.5)

@@ -1,6 +1,7 @@
 """Residuals against fitted values, and normal Q-Q plots."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -25,7 +26,12 @@ def against_fitted(
     largest = np.argsort(np.abs(residuals))[-_EXTREMES:]
     shown = np.union1d(thinned(len(fitted), _MOST_POINTS), largest)
     crowd = np.interp(len(shown), [100, 2000], [0, 1])
-    look = {"ms": 5 - 2.5 * crowd, "mew": 0, "alpha": 0.7 - 0.4 * crowd, "rasterized": crowd > 0.5}
+    look: dict[str, Any] = {
+        "ms": 5 - 2.5 * crowd,
+        "mew": 0,
+        "alpha": 0.7 - 0.4 * crowd,
+        "rasterized": crowd > 0.5,
+    }
     page.ax.axhline(0, color=style.GREY, lw=0.8)
     dots(page.ax, fitted[shown], residuals[shown], style.BLUE, gid="point", **look)
     centres, means, sds = _binned(fitted, residuals)

@@ -84,7 +84,8 @@ def bars(
     if points.shape[1] == len(POINTS):
         segments(ax, (points[:, 1], points[:, 3]), (y, y), color=colour, lw=4, gid=f"{gid}thick")
     middle = points[:, points.shape[1] // 2]
-    dots(ax, middle, y, colour, marker, ms=6, mfc="white", mew=1.4, zorder=4, gid=f"{gid}point")
+    size = (6 if len(y) <= 16 else 5) * (1 if marker == "o" else 0.85)
+    dots(ax, middle, y, colour, marker, ms=size, mfc="white", mew=1.3, zorder=4, gid=f"{gid}point")
 
 
 def ridge(ax: Axes, x: Floats, density: Floats, base: float, rise: float, colour: str) -> None:

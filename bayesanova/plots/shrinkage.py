@@ -21,6 +21,7 @@ def shrinkage(
     term: str,
     axis: str,
     prob: float,
+    remark: str = "",
     ax: Target = None,
 ) -> Figure:
     """Join each `raw` effect to its `pooled` one (low, estimate, high); `counts` are its rows.
@@ -28,7 +29,8 @@ def shrinkage(
     With too many levels to name, the pooled effects are plotted against the raw ones.
     """
     if len(labels) > MOST_NAMED:
-        return _scatter(canvas(ax, (5.0, 4.4)), raw, pooled[:, 1], counts, term, axis)
+        page = canvas(ax, (5.0, 4.4))
+        return page.finish(*_scatter(page, raw, pooled[:, 1], counts, term, axis), remark)
     order = np.argsort(-pooled[:, 1], kind="stable")
     raw, pooled = raw[order], pooled[order]
     rows = Rows.of([labels[k] for k in order], pitch=np.interp(len(raw), [6, 30], [0.34, 0.22]))
@@ -44,12 +46,13 @@ def shrinkage(
     style.legend(
         page.ax, {"raw": style.key(style.RED, "s"), f"pooled, with {prob:.0%} interval": pooled_key}
     )
-    return page.finish()
+    return page.finish(remark)
 
 
 def _scatter(
     page: Canvas, raw: Floats, pooled: Floats, counts: Ints, term: str, axis: str
-) -> Figure:
+) -> tuple[str, ...]:
+    """Draw the points, and return the sentences that explain them."""
     shown = thinned(len(raw), 5000)
     # Levels with few rows are pooled the most, so the sizes are told apart.
     edges = np.unique(np.quantile(counts, [1 / 3, 2 / 3, 1], method="lower"))
@@ -66,7 +69,7 @@ def _scatter(
         keys[f"{span} row{'s' * int(most > 1)}"] = style.key(colour, marker)
     style.name_axes(page.ax, f"raw {axis}", f"pooled {axis}")
     style.legend(page.ax, keys)
-    return page.finish(
+    return (
         f"Each point is one of the {len(raw):,} levels of {term}.",
         f"{len(shown):,} are shown." * (len(shown) < len(raw)),
         "Without pooling, all would lie on the diagonal.",

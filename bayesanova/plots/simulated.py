@@ -15,7 +15,8 @@ from bayesanova.plots.rows import dots, segments
 def simulated(observed: Floats, replicates: Floats, *, axis: str, ax: Target = None) -> Figure:
     """A histogram of `observed`, with each bin's count over the rows of `replicates`."""
     is_whole = bool((observed == np.round(observed)).all() and np.abs(observed).max() < 1e12)
-    is_skewed = is_whole and observed.min() == 0 and 8 * np.median(observed) < observed.max() > 16
+    is_count = is_whole and min(observed.min(), replicates.min()) == 0
+    is_skewed = is_count and observed.max() > max(16, 8 * np.median(observed))
     edges = _doubling(observed) if is_skewed else _edges(observed, replicates, is_whole)
     places = np.arange(len(edges)) - 0.5 if is_skewed else edges
     centres, width = (places[:-1] + places[1:]) / 2, places[1] - places[0]
@@ -51,7 +52,7 @@ def simulated(observed: Floats, replicates: Floats, *, axis: str, ax: Target = N
 
 def _doubling(counts: Floats) -> Floats:
     """Bins of 0, 1, 2–3, 4–7 and so on, which keep the zeros apart from a long tail."""
-    return np.append(0, 2.0 ** np.arange(int(np.log2(counts.max())) + 2)) - 0.5
+    return np.array([0, *(2**k for k in range(int(counts.max()).bit_length() + 1))]) - 0.5
 
 
 def _edges(observed: Floats, replicates: Floats, is_whole: bool) -> Floats:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -62,7 +62,9 @@ def name_axes(ax: Axes, x: str = "", y: str = "", title: str = "") -> None:
         ax.set_title(label(title, width), loc="left", **text(fontweight="bold"))
 
 
-def key(colour: str, marker: str = "o", *, hollow: bool = False, line: str = "") -> Line2D:
+def key(
+    colour: str, marker: str = "o", *, hollow: bool = False, line: Literal["", "-"] = ""
+) -> Line2D:
     """A symbol for a legend."""
     face = "white" if hollow else colour
     return Line2D([], [], color=colour, marker=marker, markerfacecolor=face, ms=5, linestyle=line)

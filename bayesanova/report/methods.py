@@ -1,6 +1,6 @@
 """The methods paragraph: the model, its priors and how it was sampled."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,9 @@ from bayesanova import __version__
 from bayesanova.bayes.posterior import Posterior
 from bayesanova.bayes.specification import LKJ_ETA, Specification
 from bayesanova.design.design import Design
-from bayesanova.design.terms import INTERCEPT
+from bayesanova.design.terms import INTERCEPT, RESIDUAL
 from bayesanova.families import Shape
-from bayesanova.priors import AnyPrior, HalfStudentT, PooledHalfCauchy, Prior
+from bayesanova.priors import AnyPrior, HalfStudentT, Normal, PooledHalfCauchy, Prior
 from bayesanova.tables.numbers import number
 
 _ERRORS = {"gaussian": "normal errors", "student_t": "Student t errors"}
@@ -21,17 +21,20 @@ _SAMPLERS = {
     "nuts": "the No-U-Turn sampler on the PyMC model",
     "external": "a separate run of the PyMC model",
 }
+_SDS_EXPLAINED = (
+    "The finite-population standard deviation s is the spread of the levels in the study, and the "
+    "superpopulation standard deviation σ is that of new levels."
+)
 
 
 def methods(specification: Specification, posterior: Posterior, summary: pd.DataFrame) -> str:
     """What was done, in the past tense."""
     sentences = [
         *_model(specification.design),
-        *_prior_sentences(specification, posterior),
+        _priors(specification, posterior),
         _sampling(posterior, summary),
-        "We give posterior medians, with central 95% intervals in brackets. The finite-population "
-        "standard deviation s is the spread of the levels in the study, and the superpopulation "
-        "standard deviation σ is that of new levels.",
+        "We give posterior medians, with central 95% intervals in brackets.",
+        _SDS_EXPLAINED * bool(specification.design.batches),
     ]
     return " ".join(filter(None, sentences))
 
@@ -49,10 +52,9 @@ def prior_table(specification: Specification) -> pd.DataFrame:
     design = specification.design
     rows = [(INTERCEPT, "value at the covariates' means" if design.covariates else "value")]
     priors = [_spelt(specification.intercept)]
-    for k, term in enumerate(design.covariate_terms):
-        is_own = np.array_equal(specification.basis[:, k], np.eye(len(specification.basis))[k])
-        rows.append((term.name, "slope per unit" if is_own else "slope, standardised"))
-        priors.append(_spelt(specification.slope_priors[k]))
+    for name, kind, prior in _slope_priors(specification):
+        rows.append((name, kind))
+        priors.append(_spelt(prior))
     for name, prior in specification.sd_priors.items():
         rows.append((name, "σ"))
         priors.append(_spelt(prior))
@@ -75,7 +77,7 @@ def _model(design: Design) -> list[str]:
     if dropped:
         rows += f", after leaving out {dropped:,} incomplete row{'s' * (dropped > 1)}"
     likelihood = _ERRORS.get(family.name) or (
-        f"a {_RESPONSES.get(family.name, family.name)} response with a {family.link.name} link"
+        f"a {_RESPONSES.get(family.name, family.name)} response and a {family.link.name} link"
     )
     details = [
         response.event and f"the event was {response.event}",
@@ -88,7 +90,7 @@ def _model(design: Design) -> list[str]:
     random = [term.name for term in design.batches if term.random]
     return [
         f"We analysed {response.name} ({rows}) by Bayesian hierarchical analysis of variance "
-        f"(Gelman 2005), with the model {design.formula} and {likelihood}"
+        f"(Gelman 2005), using the model {design.formula} with {likelihood}"
         + "".join(f"; {detail}" for detail in details if detail)
         + ".",
         "Each source of variation was a batch of normally distributed effects with its own "
@@ -99,28 +101,39 @@ def _model(design: Design) -> list[str]:
     ]
 
 
-def _prior_sentences(specification: Specification, posterior: Posterior) -> list[str]:
+def _priors(specification: Specification, posterior: Posterior) -> str:
     if posterior.sampler == "external":
-        return ["The priors were those of the model that was sampled; state them here."]
-    design = specification.design
-    by_prior: dict[str, list[str]] = {}
+        return "The priors were those of the model that was sampled [state them here]."
+    sds: dict[str, list[str]] = {}
     for name, prior in specification.sd_priors.items():
-        by_prior.setdefault(_in_words(prior), []).append(name)
+        sds.setdefault(_in_words(prior), []).append("the residual" if name == RESIDUAL else name)
     parts = [
-        f"{prior} for "
-        + ("every standard deviation" if len(by_prior) == 1 else f"the SD of {joined(names, 4)}")
-        for prior, names in by_prior.items()
+        f"{prior} for every standard deviation"
+        if len(sds) == 1
+        else f"{prior} for the standard deviation{'s' * (len(names) > 1)} of {joined(names, 4)}"
+        for prior, names in sds.items()
     ]
-    parts.append(f"{_spelt(specification.intercept)} for the intercept")
-    slopes = prior_table(specification).iloc[1 : 1 + len(design.covariate_terms)].reset_index()
-    for (kind, prior), rows in slopes.groupby(["parameter", "prior"], sort=False):
-        scale = "per unit" if kind == "slope per unit" else "standardised"
-        parts.append(f"{prior} for the slope of {joined(rows['source'], 4)} ({scale})")
+    parts.append(f"{_in_words(specification.intercept)} for the intercept")
+    slopes: dict[str, list[str]] = {}
+    for name, kind, prior in _slope_priors(specification):
+        slopes.setdefault(f"{_in_words(prior)} for the {kind}", []).append(name)
+    parts += [f"{words} of {joined(names, 4)}" for words, names in slopes.items()]
     if specification.correlation_names:
         parts.append(f"LKJ({LKJ_ETA:g}) for the correlations")
-    if shape := design.family.shape:
+    if shape := specification.design.family.shape:
         parts.append(f"{_shape_prior(shape)} for {_shape_name(shape)}")
-    return [f"The priors were {'; '.join(parts[:-1])}{'; and ' * (len(parts) > 1)}{parts[-1]}."]
+    if len(parts) > 2:
+        return f"The priors were {'; '.join(parts[:-1])}; and {parts[-1]}."
+    return f"The priors were {', and '.join(parts)}."
+
+
+def _slope_priors(specification: Specification) -> Iterator[tuple[str, str, AnyPrior]]:
+    """Each covariate row's name, the scale on which its slope has a prior, and that prior."""
+    is_own = (specification.basis == np.eye(len(specification.basis))).all(axis=0)
+    for term, own, prior in zip(
+        specification.design.covariate_terms, is_own, specification.slope_priors, strict=True
+    ):
+        yield term.name, "slope per unit" if own else "standardised slope", prior
 
 
 def _sampling(posterior: Posterior, summary: pd.DataFrame) -> str:
@@ -148,6 +161,8 @@ def _spelt(prior: AnyPrior) -> str:
 def _in_words(prior: AnyPrior) -> str:
     if isinstance(prior, HalfStudentT):
         return f"half-t with {prior.nu:g} df and scale {number(prior.scale)}"
+    if isinstance(prior, Normal):
+        return f"normal with mean {number(prior.mean)} and SD {number(prior.sd)}"
     if isinstance(prior, PooledHalfCauchy):
         return "half-Cauchy with a common scale, itself given a flat prior (Gelman 2006),"
     return _spelt(prior)

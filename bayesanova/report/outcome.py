@@ -1,13 +1,19 @@
 """The results paragraph: the fit's own numbers in sentences."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import combinations
 
+import numpy as np
 import pandas as pd
 
+from bayesanova.bayes.posterior import Posterior
+from bayesanova.bayes.specification import Specification
+from bayesanova.checks.findings import Findings
 from bayesanova.design.design import Design
+from bayesanova.estimates.scales import untransform
 from bayesanova.report.methods import joined
-from bayesanova.tables.numbers import interval, number, p_statement
+from bayesanova.tables.numbers import degrees, interval, number, p_statement
 
 _MOST_SOURCES = 5
 _MOST_MEANS = 3
@@ -19,7 +25,6 @@ class Tables:
 
     marginal: the rows of the marginal summary that differ from `summary`'s.
     means:    by factor, on the response scale.
-    extras:   `estimate, low, high` of the correlations and the family's shape, by name.
     """
 
     summary: pd.DataFrame
@@ -27,20 +32,25 @@ class Tables:
     shares: pd.DataFrame
     coefficients: pd.DataFrame
     means: Mapping[str, pd.DataFrame]
-    extras: pd.DataFrame
     cross_check: pd.DataFrame | None
-    findings: Sequence[str] | None
+    findings: Findings | None
 
 
-def results(design: Design, tables: Tables, mean: str, link: str) -> str:
+def results(
+    specification: Specification, posterior: Posterior, tables: Tables, mean: str, link: str
+) -> str:
     """What was found. `mean` and `link` name the response on its own scale and on the model's."""
+    design = specification.design
     by_share = tables.shares["estimate"].sort_values(ascending=False, kind="stable").index
     factors = [name for name in by_share if name in tables.means][:_MOST_MEANS]
     sentences = [
         *_sources(design, tables, list(by_share), link),
         *_slopes(design, tables, link),
-        *(f"The {name} was {_estimate(row)}." for name, row in tables.extras.iterrows()),
-        *(_range_of(name, tables.means[name].dropna(), mean) for name in factors),
+        *_extras(specification, posterior),
+        *(
+            _range_of(name, tables.means[name].dropna(), _mean_name(design, mean))
+            for name in factors
+        ),
         _tests(design, tables.cross_check, list(by_share)),
         _checks(tables.findings),
     ]
@@ -58,6 +68,8 @@ def _sources(design: Design, tables: Tables, by_share: list[str], link: str) -> 
     batches = {term.name: term for term in design.batches}
     ranked = [name for name in by_share if name in batches]
 
+    whole = "variance" if design.family.has_residual else "modelled variance"
+
     def described(name: str) -> str:
         row, share = summary.loc[name], tables.shares.loc[name, "estimate"]
         figures = [f"s = {_estimate(row, 's')}"]
@@ -68,7 +80,7 @@ def _sources(design: Design, tables: Tables, by_share: list[str], link: str) -> 
         per = ":".join(covariate.name for covariate in batches[name].covariates)
         units = f" per unit of {per}" * bool(per)
         percent = "under 1%" if share < 0.005 else f"{share:.0%}"
-        return f"{name} ({', '.join(figures)}{units}; {percent} of the variance)"
+        return f"{name} ({', '.join(figures)}{units}; {percent} of the {whole})"
 
     named = [described(name) for name in ranked[:_MOST_SOURCES]]
     rest = ranked[_MOST_SOURCES:]
@@ -78,9 +90,11 @@ def _sources(design: Design, tables: Tables, by_share: list[str], link: str) -> 
         sentences.append(f"We estimated the variation{scale} due to {named[0]}.")
     elif named:
         sentences.append(
-            f"Among the batches, the largest source of variation{scale} was {named[0]}, followed "
+            f"The batch with the most variation{scale} was {named[0]}, followed "
             f"by {joined(named[1:])}."
         )
+    if any(name in tables.marginal.index for name in ranked[:_MOST_SOURCES]):
+        sentences.append("A marginal s includes the average of that source's interactions.")
     if rest:
         most = max(tables.shares.loc[rest[0], "estimate"], 0.01)
         subject = rest[0] if len(rest) == 1 else f"Each of the other {len(rest)} batches"
@@ -101,7 +115,26 @@ def _slopes(design: Design, tables: Tables, link: str) -> list[str]:
         f"{_estimate(tables.coefficients.loc[term.name])} per unit of {term.name}"
         for term in design.covariate_terms
     ]
-    return [f"The {link} changed by {joined(slopes)}."] if slopes else []
+    return [f"The slope of {link} was {joined(slopes)}."] if slopes else []
+
+
+def _extras(specification: Specification, posterior: Posterior) -> Iterator[str]:
+    points = (0.5, 0.025, 0.975)
+    bars = [bar for bar in specification.design.bars if bar[0].correlated]
+    for k, (a, b) in enumerate(pair for bar in bars for pair in combinations(bar, 2)):
+        median, low, high = np.quantile(posterior.extras["correlation"][..., k], points)
+        value = f"{median:z.2f} [{low:z.2f}, {high:z.2f}]"
+        yield f"The correlation of {a.name} and {b.name} was {value}."
+    if shape := specification.design.family.shape:
+        value = interval(*np.quantile(posterior.extras[shape.name], points))
+        yield f"The distribution's parameter {shape.name} was {value}."
+
+
+def _mean_name(design: Design, mean: str) -> str:
+    at_zero = ", at an offset of zero," * (design.offset is not None)
+    if design.family.support == "successes":
+        return f"estimated {mean}{at_zero}"
+    return f"{'back-transformed' if untransform(design) else 'estimated'} mean of {mean}{at_zero}"
 
 
 def _range_of(name: str, table: pd.DataFrame, mean: str) -> str:
@@ -110,8 +143,8 @@ def _range_of(name: str, table: pd.DataFrame, mean: str) -> str:
     ends = table["estimate"].idxmin(), table["estimate"].idxmax()
     low, high = (f"{_estimate(table.loc[level])} for {name} {level}" for level in ends)
     if len(table) == 2:
-        return f"The estimated {mean} was {low} and {high}."
-    return f"The estimated {mean} ranged from {low} to {high}."
+        return f"The {mean} was {low} and {high}."
+    return f"The {mean} ranged from {low} to {high}."
 
 
 def _tests(design: Design, table: pd.DataFrame | None, by_share: list[str]) -> str:
@@ -121,14 +154,24 @@ def _tests(design: Design, table: pd.DataFrame | None, by_share: list[str]) -> s
     tested = table.dropna(subset=["F", "p"])
     names = [name for name in by_share if name in fixed and name in tested.index]
     tests = [
-        f"F = {number(row['F'])} for {name} against {row['error_term']} ({p_statement(row['p'])})"
-        for name, row in tested.loc[names[:_MOST_SOURCES]].iterrows()
+        f"{_statistic(design, table, name)} for {name} ({p_statement(table.loc[name, 'p'])})"
+        for name in names[:_MOST_SOURCES]
     ]
-    return f"The classical analysis of variance gave {joined(tests)}." if tests else ""
+    source = "The classical analysis of variance" if design.family.is_gaussian else "Wald tests"
+    return f"{source} gave {joined(tests)}." if tests else ""
 
 
-def _checks(findings: Sequence[str] | None) -> str:
-    if findings is None:
+def _statistic(design: Design, table: pd.DataFrame, name: str) -> str:
+    df, ratio, error = table.loc[name, ["df", "F", "error_term"]]
+    if not design.family.is_gaussian:
+        return f"χ²({degrees(df)}) = {number(ratio * df)}"
+    if error in table.index:
+        return f"F({degrees(df)}, {degrees(table.loc[error, 'df'])}) = {number(ratio)}"
+    return f"an approximate F of {number(ratio)} on {degrees(df)} df"
+
+
+def _checks(findings: Findings | None) -> str:
+    if findings is None or (not findings and findings.p.empty):
         return ""
     if not findings:
         return "Posterior predictive checks found no discrepancy between the model and the data."

@@ -5,7 +5,7 @@ import warnings
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import jinja2
 import matplotlib
@@ -16,18 +16,26 @@ from bayesanova.tables.sections import Section
 
 # Leaving out the date, and fixing the salt of the ids, make one figure always give one text.
 _NO_METADATA = dict.fromkeys(("Date", "Creator", "Format", "Type"))
-_SVG_SETTINGS = {"svg.hashsalt": "bayesanova", "svg.fonttype": "none", "svg.image_inline": True}
+_SVG_SETTINGS: Any = {
+    "svg.hashsalt": "bayesanova",
+    "svg.fonttype": "none",
+    "svg.image_inline": True,
+}
 _PIXELS_AN_INCH = 100
 
 
 @dataclass(frozen=True)
 class Image:
-    """A figure as the address of an image that holds its own data, with its size in pixels."""
+    """A figure as the address of an image that holds its own data, with its size in pixels.
+
+    `narrow` takes its place on a phone.
+    """
 
     address: str
     description: str
     width: int
     height: int
+    narrow: Self | None = None
 
     @classmethod
     def of(cls, figure: Figure, description: str) -> Self:

@@ -15,18 +15,19 @@ import numpy as np
 import pandas as pd
 
 from bayesanova import __version__
+from bayesanova.checks.findings import Findings
 from bayesanova.design.printing import design_sections, stratum_breaks
 from bayesanova.design.terms import Term
 from bayesanova.errors import AnovaError, AnovaWarning
-from bayesanova.estimates.quantiles import interval_table
 from bayesanova.files import replacing
 from bayesanova.notes import Note
-from bayesanova.plots.canvas import offscreen
+from bayesanova.plots.canvas import canvas, offscreen
 from bayesanova.plots.rows import MOST_NAMED
 from bayesanova.report.methods import joined, methods, prior_table
 from bayesanova.report.outcome import Tables, results
 from bayesanova.report.page import Chapter, Folded, Image, Item, Prose, render
 from bayesanova.results.cross_check import cross_check_sections
+from bayesanova.results.drawing.variances import require_sources
 from bayesanova.results.drawing.wording import mean_axis
 from bayesanova.tables.sections import Section
 
@@ -50,6 +51,7 @@ _GELMAN_PRIORS = (
 
 def write_report(fit: Fit, path: str | PathLike[str]) -> Path:
     """See `Fit.report`."""
+    require_sources(fit.design)
     with replacing(path) as scratch, offscreen(), warnings.catch_warnings():
         # Every note stands in the report, under the table that it belongs to.
         warnings.simplefilter("ignore", AnovaWarning)
@@ -65,7 +67,7 @@ class _Report:
         self.summary, self.shares = fit.summary(), fit.shares()
         self.means: dict[str, pd.DataFrame] = {}
         self.cross_check: pd.DataFrame | None = None
-        self.findings: tuple[Note, ...] | None = None
+        self.findings: Findings | None = None
 
     def page(self) -> str:
         parts = {
@@ -90,22 +92,23 @@ class _Report:
 
     def _sources(self) -> Iterator[Item]:
         fit = self.fit
-        meaning = (
-            "s is the standard deviation (SD) of the levels in this study. σ is the SD of levels "
-            "not yet seen, and is less certain when there are few to learn from."
-        )
-        yield Section(text=[meaning])
-        yield Image.of(fit.plot(), "The SD of each source of variation, with its intervals")
+        both = fit.plot()
+        description = "The SD of each source of variation, with its intervals"
+        # On a phone the two panels share one axes, which makes each row taller.
+        extra = np.array([-3.2, 0.5 + 0.16 * len(self.summary)])
+        shared = canvas(None, tuple(np.maximum(both.get_size_inches() + extra, (4.4, 0)))).ax
+        narrow = Image.of(fit.plot(ax=shared), description)
+        yield replace(Image.of(both, description), narrow=narrow)
         yield from fit.table_sections()
         yield Section(notes=fit.notes)
-        shares = [_section(self.shares, "Shares of the variance")]
+        shares = [_section(self.shares)]
         if any(term.random and not term.covariates for term in self.design.batches):
             shares.append(_section(fit.icc(), "Intraclass correlations"))
         yield Folded("Shares of the variance", shares)
 
     def _cross_check(self) -> Iterator[Item]:
         self.cross_check = self.fit.cross_check()
-        yield from cross_check_sections(self.fit)
+        yield from _untitled(cross_check_sections(self.fit))
 
     def _estimates(self) -> Iterator[Item]:
         design = self.design
@@ -155,7 +158,7 @@ class _Report:
     def _checks(self) -> Iterator[Item]:
         fit = self.fit
         self.findings = findings = fit.check()
-        yield from (replace(section, title=None) for section in findings.sections())
+        yield from _untitled(findings.sections())
         yield Image.of(fit.plot_residuals(), "Residuals against fitted values")
         yield Image.of(fit.plot_qq(), "Normal Q-Q plot of the residuals")
         yield Image.of(fit.plot_simulated(), "The observed response beside simulated ones")
@@ -176,31 +179,19 @@ class _Report:
             self.shares,
             fit.coefficients(),
             self.means,
-            self._extras(),
             self.cross_check,
             self.findings,
         )
+        axes = mean_axis(design, "response"), mean_axis(design, "link")
         yield Section(text=["A draft to edit for a paper."])
         yield Prose(
             [
                 methods(fit.specification, fit.posterior, self.summary),
-                results(design, tables, mean_axis(design, "response"), mean_axis(design, "link")),
+                results(fit.specification, fit.posterior, tables, *axes),
                 _GELMAN,
                 *[_GELMAN_PRIORS] * fit.specification.is_pooled,
             ]
         )
-
-    def _extras(self) -> pd.DataFrame:
-        """The correlations and the family's shape, named as in a sentence."""
-        extras, draws = self.fit.posterior.extras, {}
-        for k, pair in enumerate(self.fit.specification.correlation_names):
-            draws[f"correlation of {pair.replace(',', ' and ')}"] = extras["correlation"][..., k]
-        if shape := self.design.family.shape:
-            draws[f"parameter {shape.name}"] = extras[shape.name]
-        if not draws:
-            return pd.DataFrame()
-        stacked = np.array([values.ravel() for values in draws.values()])
-        return interval_table([stacked], 0.95).set_axis(list(draws))
 
     def _versions(self) -> Iterator[Item]:
         posterior = self.fit.posterior
@@ -229,6 +220,11 @@ def _section(
     table: pd.DataFrame, title: str | None = None, breaks: list[int] | None = None
 ) -> Section:
     return Section(title, table=table, notes=table.attrs.get("notes", ()), breaks=breaks or ())
+
+
+def _untitled(sections: list[Section]) -> list[Section]:
+    """Without their titles, for which the chapter's stands."""
+    return [replace(section, title=None) for section in sections]
 
 
 def _shape(term: Term) -> tuple[int, int]:

@@ -18,6 +18,7 @@ from bayesanova.results.result import Result
 
 # Fewer data sets are simulated for a large table, in which the counts vary little.
 _SIMULATED_VALUES = 2_000_000
+_HELD_FINITE = "Raw effects that would be infinite are held back by a weak prior."
 
 
 def draw_shrinkage(result: Result, name: str, prob: float, ax: Target) -> Figure:
@@ -42,8 +43,18 @@ def draw_shrinkage(result: Result, name: str, prob: float, ax: Target) -> Figure
         term=term.name,
         axis=f"effect on {mean_axis(design, 'link')}" + f" per unit of {slope}" * bool(slope),
         prob=prob,
+        remark=_HELD_FINITE * _has_empty_level(design, term),
         ax=ax,
     )
+
+
+def _has_empty_level(design: Design, term: Term) -> bool:
+    """Whether a level has only zeros or only successes, which no finite effect fits."""
+    if design.family.is_continuous:
+        return False
+    totals, trials = (np.bincount(term.codes, v) for v in (design.observed.values, design.size))
+    is_full = design.family.support == "successes" and (totals == trials).any()
+    return bool(is_full or not totals.all())
 
 
 def draw_residuals(result: Result, ax: Target) -> Figure:

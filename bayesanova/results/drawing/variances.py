@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from bayesanova.arrays import Floats
@@ -36,6 +37,7 @@ def draw_display(fit: Fit, kind: str, finite: str, marks: bool, ax: Target) -> F
     design, posterior = fit.design, fit.posterior
     kind = option("kind of display", kind, ("both", "finite", "super"))
     which = FINITE_KINDS[FINITE_KINDS.index(option("kind of s", finite, FINITE_KINDS))]
+    require_sources(design)
     names = list(design.row_names)
     strata = [term.stratum for term in design.terms]
     strata += [design.residual_stratum] * len(design.residual_names)
@@ -58,6 +60,14 @@ def draw_display(fit: Fit, kind: str, finite: str, marks: bool, ax: Target) -> F
         else None,
         ax=ax,
     )
+
+
+def require_sources(design: Design) -> None:
+    if not design.row_names:
+        raise AnovaError(
+            f"'{design.formula}' has no source of variation to show. Add a term to the formula, or "
+            "see coefficients() for the intercept."
+        )
 
 
 def draw_priors(fit: Fit, terms: Names, ax: Target) -> Figure:
@@ -90,9 +100,12 @@ def draw_trace(fit: Fit, terms: Names, ax: Target) -> Figure:
 def draw_profile(model: MixedModel, terms: Names, ax: Target) -> Figure:
     from bayesanova.plots.profiles import profiles
 
-    names = _chosen(model.design, terms, list(model.variances.index))
+    names = [None] if terms is None else _chosen(model.design, terms, list(model.variances.index))
+    table = pd.concat([model.profile(name) for name in names])
+    if table.empty:
+        raise AnovaError("This model has no SD to profile. Add a batch, such as (1 | subject).")
     criterion = "REML criterion" if model.solution.method == "reml" else "deviance"
-    return profiles({name: model.profile(name) for name in names}, criterion=criterion, ax=ax)
+    return profiles(dict(list(table.groupby("source", sort=False))), criterion=criterion, ax=ax)
 
 
 def _points(draws: Floats) -> Floats:
