@@ -9,7 +9,8 @@ from scipy.linalg.lapack import dpotrf, dpotri, dpotrs, dtrtrs
 
 from bayesanova.arrays import Floats
 from bayesanova.linalg.blocks import Block
-from bayesanova.linalg.cholesky_pattern import Edge, Links, Products
+from bayesanova.linalg.cholesky_pattern import Edge, Link
+from bayesanova.linalg.cholesky_products import Products
 
 
 class Cholesky:
@@ -57,34 +58,34 @@ class Cholesky:
         edges[k] = halved * scale
 
     @cached_property
-    def _links(self) -> list[Links]:
+    def _links(self) -> list[list[Link]]:
         return [self.pattern.links(k, self.chain, edge) for k, edge in enumerate(self.edges)]
 
     def solve(self, right: Floats, count: int | None = None) -> Floats:
-        """C⁻¹ times the columns of a matrix."""
+        """Each row of a matrix times C⁻¹."""
         start, count = self.pattern.dense.start, self.pattern.size if count is None else count
         result = right.copy()
         for own, links in zip(self.pattern.slices, self._links, strict=False):
-            for columns, link in links:
-                result[columns] -= link.T @ result[own]
-            result[own] /= self.pivots[own, None]
+            for link in links:
+                result[:, link.columns] -= link.outwards(result[:, own])
+            result[:, own] /= self.pivots[own]
         if count > start:
             lower = self.lower[: count - start, : count - start]
-            result[start:count] = dpotrs(lower, result[start:count], lower=1)[0]
-        result[count:] = 0.0
+            result[:, start:count] = dpotrs(lower, result[:, start:count].T, lower=1)[0].T
+        result[:, count:] = 0.0
         return self._substitute_back(result)
 
     def colour(self, noise: Floats) -> Floats:
-        """Turn columns of independent standard normals into draws with covariance C⁻¹."""
+        """Turn rows of independent standard normals into draws with covariance C⁻¹."""
         dense = self.pattern.dense
-        result = noise / np.sqrt(self.pivots)[:, None]
-        result[dense] = dtrtrs(self.lower, noise[dense], lower=1, trans=1)[0]
+        result = noise / np.sqrt(self.pivots)
+        result[:, dense] = dtrtrs(self.lower, noise[:, dense].T, lower=1, trans=1)[0].T
         return self._substitute_back(result)
 
     def _substitute_back(self, result: Floats) -> Floats:
         for k in reversed(range(self.pattern.depth)):
-            for columns, link in self._links[k]:
-                result[self.pattern.slices[k]] -= link @ result[columns]
+            for link in self._links[k]:
+                result[:, self.pattern.slices[k]] -= link.inwards(result[:, link.columns])
         return result
 
     def dense_inverse(self, count: int) -> Floats:
@@ -110,8 +111,8 @@ class Cholesky:
         for own, links in zip(pattern.slices, self._links, strict=False):
             part = parts[own.start]
             total += part.power(2) @ (1 / self.pivots[own])
-            for columns, link in links:
-                parts[columns.start] = parts[columns.start] - part @ csr_array(link)
+            for link in links:
+                parts[link.columns.start] = parts[link.columns.start] - part @ link.sparse()
         rest = csr_array(parts[pattern.dense.start])
         rest.sum_duplicates()
         at = np.repeat(np.arange(rows.shape[0]), np.diff(rest.indptr))

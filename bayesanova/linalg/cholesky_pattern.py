@@ -1,4 +1,4 @@
-"""Where the cross-products of a model matrix can be non-zero, and their values there.
+"""Where the cross-products of a model matrix can be non-zero.
 
 The blocks come in two parts. The first `depth` form a chain, each nested in the next, and
 eliminating them causes no fill: a level meets one level of each later block of the chain, and the
@@ -8,19 +8,16 @@ same dense columns that its rows do. The other blocks make up the dense columns.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesanova.arrays import Floats, Ints
 from bayesanova.linalg.blocks import Block, parents, renumber
-from bayesanova.linalg.span import cross_product
 
 _CHUNK_ENTRIES = 2**18
 # How many of BLAS's multiplications cost as much as one scattered one.
 _BLAS_ADVANTAGE = 150
-
-type Links = list[tuple[slice, Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,15 +122,42 @@ class Merge:
         return values if self.target is None else Block(self.target, self.size).sums(values)
 
     def spread(self, values: Floats) -> Floats:
-        return values if self.target is None else values[self.target]
+        return values if self.target is None else values.take(self.target, axis=-1)
 
-    def matrix(self, values: Floats) -> Any:
-        """The sparse matrix with each item's value in its target's column."""
+
+class Link(NamedTuple):
+    """The part of a chained block's rows that lies in some `columns`. Vectors are rows here.
+
+    `values` is a matrix, or with `merge` the one entry that each level has.
+    """
+
+    columns: slice
+    values: Any
+    merge: Merge | None = None
+
+    def outwards(self, vectors: Floats) -> Floats:
+        """From vectors on the block's levels to vectors on the columns."""
+        if self.merge is None:
+            return np.asarray(vectors @ self.values)
+        if self.merge.target is None:
+            return np.asarray(vectors * self.values)
+        sums = [self.merge.sums(vector * self.values) for vector in vectors]
+        return np.reshape(sums, (len(vectors), self.merge.size))
+
+    def inwards(self, vectors: Floats) -> Floats:
+        """The transpose of `outwards`."""
+        if self.merge is None:
+            return np.asarray(vectors @ self.values.T)
+        return np.asarray(self.merge.spread(vectors) * self.values)
+
+    def sparse(self) -> Any:
         from scipy.sparse import csr_array
 
-        pointers = np.arange(len(values) + 1)
-        columns = pointers[:-1] if self.target is None else self.target
-        return csr_array((values, columns, pointers), shape=(len(values), self.size))
+        if self.merge is None:
+            return csr_array(self.values)
+        pointers = np.arange(len(self.values) + 1)
+        columns = pointers[:-1] if self.merge.target is None else self.merge.target
+        return csr_array((self.values, columns, pointers), (len(self.values), self.merge.size))
 
 
 class Pattern:
@@ -198,52 +222,13 @@ class Pattern:
                     size,
                 )
 
-    def links(self, k: int, chain: dict[tuple[int, int], Floats], edge: Floats) -> Links:
-        """The rows of block k to the right of the diagonal, as matrices with their columns."""
+    def links(self, k: int, chain: dict[tuple[int, int], Floats], edge: Floats) -> list[Link]:
+        """The rows of block k to the right of the diagonal."""
         later = range(k + 1, self.depth)
-        nested = [(self.slices[m], self.levels[k, m].matrix(chain[k, m])) for m in later]
-        return [*nested, (self.dense, self.edges[k].matrix(edge))]
+        nested = [Link(self.slices[m], chain[k, m], self.levels[k, m]) for m in later]
+        return [*nested, Link(self.dense, self.edges[k].matrix(edge))]
 
-
-def gram_of(blocks: Sequence[Block], weights: Floats) -> Floats:
-    """M'WM as a dense array."""
-    square = cross_product(blocks, blocks, weights)
-    return square if isinstance(square, np.ndarray) else np.asarray(square.toarray(order="C"))
-
-
-class Products:
-    """M'WM on a pattern: `chain[k, l]` by level of k, `edges[k]` by entry, and `dense`."""
-
-    def __init__(self, pattern: Pattern, blocks: Sequence[Block], weights: Floats) -> None:
-        self.pattern = pattern
-        depth, others = pattern.depth, blocks[pattern.depth :]
-        self.dense = gram_of(others, weights)
-        self.chain: dict[tuple[int, int], Floats] = {}
-        self.edges: list[Floats] = []
-        for k, block in enumerate(blocks[:depth]):
-            weighted = weights if block.values is None else weights * block.values
-            for m in range(k, depth):
-                self.chain[k, m] = Block(block.codes, block.levels, blocks[m].values).sums(weighted)
-            entries = np.zeros(len(pattern.edges[0].rows))
-            for slots, other in zip(pattern.slots, others, strict=True):
-                np.add.at(
-                    entries, slots, weighted if other.values is None else weighted * other.values
-                )
-            self.edges.append(pattern.entries[0, k].sums(entries))
-
-    @cached_property
-    def _links(self) -> list[Links]:
-        return [self.pattern.links(k, self.chain, edge) for k, edge in enumerate(self.edges)]
-
-    def times(self, vectors: Floats) -> Floats:
-        """M'WM times the columns of a matrix."""
-        pattern = self.pattern
-        result = np.zeros(vectors.shape)
-        result[pattern.dense] = self.dense @ vectors[pattern.dense]
-        for k, links in enumerate(self._links):
-            own = pattern.slices[k]
-            result[own] += self.chain[k, k][:, None] * vectors[own]
-            for columns, link in links:
-                result[own] += link @ vectors[columns]
-                result[columns] += link.T @ vectors[own]
-        return result
+    def entries_in(self, k: int, m: int) -> Ints:
+        """The entries of edge k that lie in the columns of dense block m."""
+        columns, own = self.edges[k].columns, self.within_dense(m)
+        return np.flatnonzero((columns >= own.start) & (columns < own.stop))

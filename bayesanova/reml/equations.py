@@ -15,9 +15,8 @@ import numpy as np
 from scipy.linalg.lapack import dpotrs
 
 from bayesanova.arrays import Floats
-from bayesanova.linalg.blocks import Block
 from bayesanova.linalg.cholesky import Cholesky, Inverse
-from bayesanova.linalg.cholesky_pattern import Products
+from bayesanova.linalg.cholesky_products import Products, turn_columns
 from bayesanova.reml.cone import pack, spectrum
 from bayesanova.reml.model import Model
 
@@ -25,22 +24,11 @@ _TINY_VARIANCE = 1e-40
 
 
 class Equations:
-    """The factored equations. Vectors go in and come out in the model's own, unturned, columns.
+    """The factored equations. Vectors lie along the last axis, in the model's unturned columns."""
 
-    `products` saves computing M'WM again. It cannot serve a model with correlated terms.
-    """
-
-    def __init__(
-        self,
-        model: Model,
-        ratios: Floats,
-        weights: Floats,
-        restricted: bool,
-        products: Products | None = None,
-    ) -> None:
+    def __init__(self, model: Model, products: Products, ratios: Floats, restricted: bool) -> None:
         self.model = model
         self.count = model.pattern.size if restricted else model.random
-        self.blocks = list(model.blocks)
         self.turns: dict[int, Floats] = {}
         variances = np.zeros(len(model.random_blocks))
         for k, own in enumerate(model.cone.slices):
@@ -49,26 +37,22 @@ class Equations:
             else:
                 values, self.turns[k] = spectrum(model.cone.matrix(ratios, k))
                 variances[model.firsts[k] : model.firsts[k + 1]] = values
-                self._turn_blocks(k)
+                products = products.turned(model.firsts[k], self.turns[k])
         self.precisions = 1 / np.maximum(variances, _TINY_VARIANCE)
         self.penalty = np.zeros(model.pattern.size)
         levels = np.array([block.levels for block in model.random_blocks], dtype=np.intp)
         self.penalty[: model.random] = np.repeat(self.precisions, levels)
-        self.products = products or Products(model.pattern, self.blocks, weights)
+        self.products = products
         self.factor = Cholesky(self.products, self.penalty)
 
-    def _turn_blocks(self, k: int) -> None:
-        blocks = self.model.bars[k].blocks
-        turned = self.turns[k].T @ np.stack([block.multipliers for block in blocks])
-        for m, values in enumerate(turned, self.model.firsts[k]):
-            self.blocks[m] = Block(blocks[0].codes, blocks[0].levels, values)
-
     def _turn(self, vectors: Floats, back: bool = False) -> Floats:
-        result = vectors.copy() if self.turns else vectors
+        """Turn the rows of a matrix, in place."""
         for k, turn in self.turns.items():
-            part = result[self.model.spans[k]]
-            part[:] = ((turn if back else turn.T) @ part.reshape(len(turn), -1)).reshape(part.shape)
-        return result
+            turn_columns(vectors, self.model.spans[k], turn.T if back else turn)
+        return vectors
+
+    def _turned(self, vectors: Floats) -> Floats:
+        return self._turn(np.array(vectors, ndmin=2, copy=bool(self.turns) or None))
 
     @property
     def log_determinant(self) -> float:
@@ -79,20 +63,29 @@ class Equations:
 
     def solve(self, right: Floats, count: int | None = None) -> tuple[Floats, Floats]:
         """x = C⁻¹ right on the first `count` columns, and G⁻¹x. With M'Wy, the second is Z'Py."""
-        solved = self.factor.solve(self._turn(right.reshape(len(right), -1)), count)
-        return (
-            self._turn(solved, back=True).reshape(right.shape),
-            self._turn(solved * self.penalty[:, None], back=True).reshape(right.shape),
-        )
+        solved = self.factor.solve(self._turned(right), count)
+        scaled = self._turn(solved * self.penalty, back=True)
+        return self._turn(solved, back=True).reshape(right.shape), scaled.reshape(right.shape)
 
     def project(self, vectors: Floats) -> Floats:
-        """Z'PZ times the columns of a matrix, with X projected out whether restricted or not."""
-        solved = self.factor.solve(self.products.times(self._turn(vectors)))
-        return self._turn(solved * self.penalty[:, None], back=True)
+        """Each row times Z'PZ, with X projected out whether restricted or not."""
+        solved = self.factor.solve(self.products.times(self._turned(vectors)))
+        solved *= self.penalty
+        return self._turn(solved, back=True)
 
     def draw(self, noise: Floats) -> Floats:
-        """Columns with covariance C⁻¹, from standard normal ones."""
+        """Rows with covariance C⁻¹, from standard normal ones."""
         return self._turn(self.factor.colour(noise), back=True)
+
+    def leverages(self) -> Floats:
+        """z'C⁻¹z for each observation's row z of Z, for equations that are not restricted."""
+        blocks = list(self.model.random_blocks)
+        for k, turn in self.turns.items():
+            own = self.model.bars[k].blocks
+            turned = turn.T @ np.stack([block.multipliers for block in own])
+            for m, values in enumerate(turned, self.model.firsts[k]):
+                blocks[m] = own[0]._replace(values=values)
+        return self.inverse.leverages(blocks)
 
     def quadratic_forms(self, rows: Any) -> Floats:
         """l'C⁻¹l for each row of a SciPy sparse array."""
@@ -179,8 +172,8 @@ class Equations:
             for _ in range(2):
                 for k, turn in turned.items():
                     span = model.spans[k]
-                    part = projected[span.start - columns.start : span.stop - columns.start]
-                    part[:] = (turn @ part.reshape(len(turn), -1)).reshape(part.shape)
+                    within = slice(span.start - columns.start, span.stop - columns.start)
+                    turn_columns(projected, within, turn.T)
                 projected = projected.T.copy()
             own = slice(starts[0], None)
             rows, others = entries.rows[own] - columns.start, entries.columns[own] - columns.start

@@ -7,7 +7,6 @@ from bayesanova.design.variation import require_residual_variation
 from bayesanova.errors import AnovaError
 from bayesanova.reml.gaussian import Gaussian
 from bayesanova.reml.laplace import Laplace
-from bayesanova.reml.likelihood import Likelihood
 from bayesanova.reml.model import Model
 from bayesanova.reml.solution import Solution
 
@@ -25,20 +24,30 @@ def fit_likelihood(
     _require_supported(design)
     random = [term for term in design.batches if all_random or term.random]
     model = Model(design, random, design.size / design.size.mean(), budget)
-    likelihood: Likelihood
-    if design.family.is_gaussian:
-        require_residual_variation(design)
-        _require_spare_rows(model)
-        likelihood = Gaussian(model, restricted=method == "reml")
-    else:
-        likelihood = Laplace(model)
     try:
+        if design.family.is_gaussian:
+            return _fit_gaussian(model, restricted=method == "reml")
+        likelihood = Laplace(model)
         return Solution(likelihood, likelihood.maximise())
     except np.linalg.LinAlgError as error:
         raise AnovaError(
             f"The likelihood of '{design.formula}' cannot be computed: its columns are too nearly "
             "dependent, or its values too extreme. Centre the covariates or simplify the formula."
         ) from error
+
+
+def _fit_gaussian(model: Model, restricted: bool) -> Solution:
+    design = model.design
+    # With this many df an exact fit cannot hide, so the costly check waits for a sign of one.
+    deferred = design.residual_df > max(1000, design.n / 10)
+    if not deferred:
+        require_residual_variation(design)
+    _require_spare_rows(model)
+    likelihood = Gaussian(model, restricted)
+    outcome = likelihood.maximise()
+    if deferred and (outcome.point.x[-1] < 1e-4 or not outcome.converged):
+        require_residual_variation(design)
+    return Solution(likelihood, outcome)
 
 
 def _require_supported(design: Design) -> None:

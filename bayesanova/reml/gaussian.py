@@ -10,15 +10,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesanova.arrays import Floats
-from bayesanova.linalg.cholesky_pattern import Products
+from bayesanova.design.variation import require_residual_variation
 from bayesanova.reml.cone import Cone, pack, triangle
 from bayesanova.reml.equations import Equations
 from bayesanova.reml.likelihood import Likelihood, balancing
 from bayesanova.reml.model import Model
 from bayesanova.reml.optimiser import Objective, Point
 
-# Past this ratio of a variance to the residual one, rounding swamps the equations.
-_LARGEST_RATIO = 1e17
+# The least residual variance, as a share of what the fixed terms leave. Rounding swamps the
+# equations below it, and much sooner if the random terms leave the residual no df of its own.
+_LEAST_RESIDUAL, _LEAST_WITHOUT_DF = 1e-15, 1e-6
 # A finite difference changes the traces by about this share.
 _DIFFERENCE = 3e-5
 
@@ -27,22 +28,23 @@ class Gaussian(Likelihood):
     def __init__(self, model: Model, restricted: bool) -> None:
         design = model.design
         self.model, self.restricted = model, restricted
-        self.objective = Objective(self.evaluate, Cone([*model.cone.sizes, 1]), model.cone.count)
+        floor = _LEAST_RESIDUAL if design.residual_df else _LEAST_WITHOUT_DF
+        self.objective = Objective(self.evaluate, Cone([*model.cone.sizes, 1]), floor)
         self.df = design.n - restricted * model.fixed.rank
         y = design.observed.values - (0.0 if design.offset is None else design.offset)
         centre = y.mean()
         self.baseline, left = model.fixed.least_squares(y - centre)
         self.baseline[0] += centre
         largest = np.abs(left).max()
+        if largest <= 1e-6 * np.ptp(y):
+            require_residual_variation(design)
         self.unit = float(largest * np.sqrt(model.weights @ (left / largest) ** 2 / self.df))
         self.y = left / self.unit
         self._sums = model.sums(model.weights * self.y)
         self._constant = self.df * (np.log(2 * np.pi) + 2 * np.log(self.unit))
         if design.weights is not None:
             self._constant -= np.log(model.weights).sum()
-        self._products = None
-        if not model.cone.matrices:
-            self._products = Products(model.pattern, model.blocks, model.weights)
+        self._products = model.products(model.weights)
 
     def start(self) -> Floats:
         shares = self.model.cone.identity()
@@ -50,30 +52,42 @@ class Gaussian(Likelihood):
 
     def other_starts(self, best: Point) -> Iterator[Floats]:
         shares = self.model.cone.identity()
+        if self.restricted and best.x.all() and self._is_balanced:
+            return  # the mean squares equal their expectations, which nothing can better
         yield np.append(3 * shares, 0.1 * best.x[-1])
         yield np.append(0 * shares, 1.0)
+
+    @property
+    def _is_balanced(self) -> bool:
+        design = self.model.design
+        return (
+            design.layout is not None and not len(design.layout.missing) and design.weights is None
+        )
+
+    def is_degenerate(self, point: Point) -> bool:
+        return self.objective.is_floored(point.x) and point.gradient[-1] * point.x[-1] > 0.1
 
     def dispersion(self, point: Point) -> float:
         return float(point.x[-1])
 
     def equations(self, ratios: Floats) -> Equations:
-        return Equations(self.model, ratios, self.model.weights, self.restricted, self._products)
+        return Equations(self.model, self._products, ratios, self.restricted)
 
     def evaluate(self, x: Floats) -> Point:
         model, variance = self.model, x[-1]
-        if not np.abs(x).max() < _LARGEST_RATIO * variance:
-            raise np.linalg.LinAlgError("The residual variance is too small.")
         ratios = x[:-1] / variance
         equations = self.equations(ratios)
         coefficients, scaled = equations.solve(self._sums)
-        left = self.y - model.times(coefficients)
-        noise = left @ (model.weights * left)
+        noise = self.df - coefficients @ (self._sums + scaled)
+        if noise < 0.05 * self.df:  # too much has cancelled, so go back to the rows
+            left = self.y - model.times(coefficients)
+            noise = left @ (model.weights * left)
         penalised = noise + coefficients @ scaled
         deviance = equations.log_determinant + self.df * np.log(variance) + penalised / variance
 
         directions = model.directions(scaled)
         traces = self._traces(equations)
-        squares = np.append(scaled @ directions, noise) / variance
+        squares = np.append(directions @ scaled, noise) / variance
         average = self._average_information(equations, directions, scaled, noise) / variance
         if model.chained:
             stretch = np.append(
@@ -102,9 +116,9 @@ class Gaussian(Likelihood):
     ) -> Floats:
         """The residuals e enter through M'We alone, which is `scaled`."""
         solved, projected = equations.solve(scaled)
-        result = np.empty((directions.shape[1] + 1,) * 2)
-        result[:-1, :-1] = directions.T @ equations.project(directions)
-        result[-1, :-1] = result[:-1, -1] = projected @ directions
+        result = np.empty((len(directions) + 1,) * 2)
+        result[:-1, :-1] = directions @ equations.project(directions).T
+        result[-1, :-1] = result[:-1, -1] = directions @ projected
         result[-1, -1] = noise - scaled @ solved
         return (result + result.T) / 2
 

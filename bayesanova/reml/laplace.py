@@ -20,6 +20,8 @@ from bayesanova.reml.separation import finite_counts
 
 _MODE_ITERATIONS = 100
 _MODE_PRECISION = 1e-10
+# Past this, on the scale of the link, a variance is on its way to infinity.
+_GREATEST_VARIANCE = 1e5
 # The seconds that differences of the gradient in β may take.
 _HESSIAN_SECONDS = 5.0
 
@@ -37,7 +39,7 @@ class Laplace(Likelihood):
     def __init__(self, model: Model) -> None:
         design = model.design
         self.model, self.family = model, design.family
-        self.objective = Objective(self.evaluate, model.cone)
+        self.objective = Objective(self.evaluate, model.cone, ceiling=_GREATEST_VARIANCE)
         self.counts = finite_counts(design, model.fixed)
         self.baseline = np.zeros(model.fixed.rank)
         self._offset = 0.0 if design.offset is None else design.offset
@@ -73,24 +75,23 @@ class Laplace(Likelihood):
         model, count, random = self.model, self.model.cone.count, self.model.random
         mode, equations = self._mode(x[:count], x[count:])
         directions = model.directions(mode.scaled)
-        squares = mode.scaled @ directions
+        squares = directions @ mode.scaled
         pull = -2 * self.family.score(mode.eta, *self._response)
         gradient = np.empty(len(x))
         if random:
             above, weights, below = (
                 self.family.information(mode.eta + h, *self._response) for h in (1e-4, 0.0, -1e-4)
             )
-            leverages = equations.inverse.leverages(equations.blocks[: len(model.random_blocks)])
-            through_weights = leverages * (above - below) / 2e-4
+            through_weights = equations.leverages() * (above - below) / 2e-4
             adjoint, scaled = equations.solve(model.sums(through_weights), random)
             pull += through_weights - weights * model.times(adjoint)
-            gradient[:count] = equations.traces - squares + scaled @ directions
+            gradient[:count] = equations.traces - squares + directions @ scaled
         gradient[count:] = np.concatenate([block.sums(pull) for block in model.fixed.blocks])
 
         scoring = np.zeros((len(x), len(x)))
         scoring[count:, count:] = 2 * equations.fixed_information
         if model.chained:
-            average = directions.T @ equations.project(directions)
+            average = directions @ equations.project(directions).T
             stretch = balancing(equations, squares)
             scoring[:count, :count] = (average + average.T) / 2 * stretch * stretch[:, None]
         else:
@@ -109,7 +110,7 @@ class Laplace(Likelihood):
         eta = base if self._last is None or not model.random else self._last
         for _ in range(_MODE_ITERATIONS):
             weights = self.family.information(eta, *self._response)
-            equations = Equations(model, ratios, weights, restricted=False)
+            equations = Equations(model, model.products(weights), ratios, restricted=False)
             working = weights * (eta - base) + self.family.score(eta, *self._response)
             coefficients, scaled = equations.solve(model.sums(working), model.random)
             target = self._at(coefficients, scaled, base + model.times(coefficients))

@@ -13,7 +13,7 @@ from bayesanova.reml.optimiser import Objective, Outcome, Point, minimise
 
 # A variance within this many standard errors of zero may hide another optimum.
 _WEAK = 3.0
-# Other starts are tried if one evaluation takes less than this many seconds, or a variance is zero.
+# The seconds of one evaluation up to which such a variance is worth other starts.
 _CHEAP = 0.005
 
 
@@ -45,27 +45,36 @@ class Likelihood(ABC):
         """The value to report for an optimum."""
         return point.deviance
 
+    def is_degenerate(self, point: Point) -> bool:
+        """Whether the likelihood is rising without bound there, as the residual vanishes."""
+        return False
+
     def maximise(self) -> Outcome:
         """The best optimum found. One on or near the boundary is often not the only one."""
         best = minimise(self.objective, self.start())
-        point, count = best.point, self.model.cone.count
-        chart = self.objective.cone.chart(point.x, point.gradient)
-        information = np.einsum("ij,ij->j", chart.axes, point.scoring @ chart.axes) / 2
-        scores = (chart.room**2 * np.maximum(information, 1e-200))[:count]
-        doubtful = (scores == 0).any() and self.model.seconds < 100 * _CHEAP
-        if best.converged and not doubtful:
-            if self.model.seconds > _CHEAP or (scores > _WEAK**2).all():
-                return best
-        for start in self.other_starts(point):
+        if self._is_sound(best) and not self._is_doubtful(best.point):
+            return best
+        for start in self.other_starts(best.point):
+            sound = self._is_sound(best)
             try:
-                other = minimise(
-                    self.objective, start, known=best.point if best.converged else None
-                )
+                other = minimise(self.objective, start, known=best.point if sound else None)
             except np.linalg.LinAlgError:
                 continue
-            if other.point.deviance < best.point.deviance - 1e-7 * best.converged:
+            lower = other.point.deviance < best.point.deviance - 1e-7
+            if (self._is_sound(other), lower) > (sound, False):
                 best = other
         return best
+
+    def _is_sound(self, outcome: Outcome) -> bool:
+        return outcome.converged and not self.is_degenerate(outcome.point)
+
+    def _is_doubtful(self, point: Point) -> bool:
+        """Whether to pay for other starts: less is spent on a weak variance than on a zero one."""
+        chart = self.objective.cone.chart(point.x, point.gradient)
+        information = np.einsum("ij,ij->j", chart.axes, point.scoring @ chart.axes) / 2
+        scores = chart.room * np.sqrt(np.maximum(information, 1e-200))
+        least = scores[: self.model.cone.count].min(initial=np.inf)
+        return bool(least < _WEAK and self.model.seconds < _CHEAP * (1 if least else 100))
 
 
 def balancing(equations: Equations, squares: Floats) -> Floats:

@@ -14,6 +14,7 @@ from bayesanova.design.terms import Term
 from bayesanova.errors import LimitError
 from bayesanova.linalg.blocks import Block, parents
 from bayesanova.linalg.cholesky_pattern import Pattern
+from bayesanova.linalg.cholesky_products import Products
 from bayesanova.reml.cone import Cone, units
 from bayesanova.reml.fixed import FixedPart, combine
 
@@ -47,7 +48,6 @@ class Entries(NamedTuple):
     rows: Ints
     columns: Ints
     weights: Floats
-    parameters: Ints
     starts: Ints
 
     def of(self, parameter: int) -> tuple[Ints, Ints, float]:
@@ -120,16 +120,23 @@ class Model:
             np.concatenate([none, *rows]),
             np.concatenate([none, *columns]),
             np.repeat(weights, sizes),
-            np.repeat(np.arange(len(sizes)), sizes),
             sizes.cumsum() - sizes,
         )
 
     def directions(self, vector: Floats) -> Floats:
-        """E_i v for each variance parameter, as columns."""
-        entries = self.entries
-        result = np.zeros((self.pattern.size, self.cone.count))
-        result[entries.rows, entries.parameters] = entries.weights * vector[entries.columns]
+        """E_i v for each variance parameter, as rows."""
+        result = np.zeros((self.cone.count, self.pattern.size))
+        for bar, span, own in zip(self.bars, self.spans, self.cone.slices, strict=True):
+            if bar.size == 1:
+                result[own.start, span] = vector[span]
+            else:
+                mixed = units(bar.size) @ vector[span].reshape(bar.size, bar.levels)
+                result[own, span] = mixed.reshape(len(mixed), -1)
         return result
+
+    def products(self, weights: Floats) -> Products:
+        """M'WM, for M = [Z X]."""
+        return Products.of(self.pattern, self.blocks, weights)
 
 
 def _bars(design: Design, random: Sequence[Term]) -> list[Bar]:

@@ -15,7 +15,7 @@ ITERATIONS = 200
 _HALVINGS = 25
 # The search ends when no parameter would move by this share of its value or its standard error.
 _PRECISION = 1e-7
-# Promised falls in the deviance: where Newton takes over from scoring, and what is not worth having.
+# Promised falls in the deviance: where Newton takes over from scoring, and what no longer matters.
 _NEAR, _IMMATERIAL = 0.5, 1e-4
 _RIDGE = 1e-11
 
@@ -39,11 +39,19 @@ class Point:
 
 
 class Objective(NamedTuple):
-    """`evaluate` raises `LinAlgError` where it has no value. Entry `positive` never reaches zero."""
+    """A deviance to minimise. `evaluate` raises `LinAlgError` where it has no value.
+
+    floor:   the least value of the last parameter, if that is a variance that cannot be zero.
+    ceiling: the search gives up once a variance passes it.
+    """
 
     evaluate: Callable[[Floats], Point]
     cone: Cone
-    positive: int | None = None
+    floor: float | None = None
+    ceiling: float = np.inf
+
+    def is_floored(self, x: Floats) -> bool:
+        return self.floor is not None and bool(x[-1] <= 1.001 * self.floor)
 
 
 class Outcome(NamedTuple):
@@ -89,13 +97,18 @@ def minimise(
             expected = (point.hessian + reached.hessian) @ moved / 2
             secants = [*secants[-9:], (moved, reached.gradient - point.gradient - expected)]
         point = reached
+        if point.x[: objective.cone.count].max(initial=0.0) > objective.ceiling:
+            return Outcome(point, False)
     return Outcome(point, step.promise < _IMMATERIAL)
 
 
 def _plan(objective: Objective, point: Point, secants: Sequence[tuple[Floats, Floats]]) -> _Step:
     """A scoring step, or near the optimum a Newton step if the Hessian allows one."""
     chart = objective.cone.chart(point.x, point.gradient)
-    step = _bounded_step(objective, chart, point.gradient, point.scoring)
+    try:
+        step = _bounded_step(objective, chart, point.gradient, point.scoring)
+    except np.linalg.LinAlgError:
+        step = _bounded_step(objective, chart, point.gradient, _made_definite(point.scoring))
     if step.promise < _NEAR and not step.negligible:
         try:
             hessian = _with_secants(point.hessian, secants)
@@ -103,6 +116,14 @@ def _plan(objective: Objective, point: Point, secants: Sequence[tuple[Floats, Fl
         except np.linalg.LinAlgError:
             pass
     return step
+
+
+def _made_definite(curvature: Floats) -> Floats:
+    """Mend a curvature that rounding has left with negative eigenvalues."""
+    scale = np.sqrt(np.maximum(np.abs(curvature.diagonal()), 1e-200))
+    values, vectors = np.linalg.eigh(curvature / scale / scale[:, None])
+    vectors *= scale[:, None]
+    return np.asarray(vectors * np.abs(values) @ vectors.T)
 
 
 def _with_secants(guess: Floats, secants: Sequence[tuple[Floats, Floats]]) -> Floats:
@@ -125,14 +146,14 @@ def _bounded_step(objective: Objective, chart: Chart, gradient: Floats, curvatur
     slope, square = gradient / scale, curvature / scale / scale[:, None]
     square.flat[:: len(scale) + 1] += _RIDGE
     room = chart.room.copy()
-    if objective.positive is not None:
-        room[objective.positive] *= 0.98
+    if objective.floor is not None:
+        room[-1] = max(min(0.98 * room[-1], room[-1] - objective.floor), 0.0)
     change = _quadratic_minimum(slope, square, room * scale, chart.movable)
     emptied = change + room * scale <= _PRECISION * np.minimum(
         1.0, np.abs(chart.origin * scale).max()
     )
-    if objective.positive is not None:
-        emptied[objective.positive] = False
+    if objective.floor is not None:
+        emptied[-1] = False
     small = np.abs(change) <= _PRECISION * (0.1 + np.abs(chart.origin) * scale)
     negligible = small.all() and not room[emptied].any()
     step = np.where(emptied, -room, change / scale)

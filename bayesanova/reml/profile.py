@@ -19,8 +19,8 @@ from bayesanova.reml.solution import Solution
 
 _STIFFNESS = 1e3
 _STEPS = 40
-# An SD that can grow to this many times the response's spread has no upper limit.
-_UNBOUNDED = 1e5
+# A variance that can grow to this many times the response's has no upper limit.
+_UNBOUNDED = 1e10
 
 
 class Knot(NamedTuple):
@@ -66,14 +66,18 @@ class Profile:
         return sorted(points.items())
 
     def _sd(self, knot: Knot) -> float:
+        if self._positive and self.likelihood.objective.is_floored(knot.x):
+            return 0.0
         return float(np.sqrt(knot.variance * self._scale))
 
     def _reach(self, knot: Knot, root: float, tolerance: float) -> Knot:
         """Where the signed root of the rise is `root`, or the end of the profile on that side."""
+        objective = self.likelihood.objective
         inner, outer = knot.variance, np.inf if root > 0 else -np.inf
         for _ in range(_STEPS):
             gap = abs(root) - np.sqrt(knot.rise)
-            ended = knot.variance <= 0 if root < 0 else knot.variance > _UNBOUNDED**2
+            at_zero = knot.variance <= 0 or (self._positive and objective.is_floored(knot.x))
+            ended = at_zero if root < 0 else knot.variance > min(_UNBOUNDED, objective.ceiling / 10)
             if abs(gap) < tolerance or (gap > 0 and ended):
                 break
             inner, outer = (knot.variance, outer) if gap > 0 else (inner, knot.variance)
@@ -92,8 +96,8 @@ class Profile:
 
     @property
     def _positive(self) -> bool:
-        positive = self.likelihood.objective.positive
-        return positive is not None and bool(self._weights[positive])
+        """Whether this is the residual variance, which cannot be set to zero."""
+        return self.likelihood.objective.floor is not None and bool(self._weights[-1])
 
     def _guess(self, knot: Knot, root: float) -> float:
         """Newton's step on the signed root, which is nearly linear in log(variance + shift)."""

@@ -26,14 +26,16 @@ def fit_notes(solution: Solution) -> tuple[Note, ...]:
 
 
 def _convergence(solution: Solution) -> Iterator[Note]:
-    model, x = solution.model, solution.point.x
-    if solution.design.family.has_residual and x[-1] < 1e-12 * x.max():
+    model = solution.model
+    if solution.residual_vanishes:
+        unbounded = solution.likelihood.is_degenerate(solution.point)
         yield Note(
             "residual-vanishes",
-            "The residual variance is all but zero beside the others, so the random terms account "
-            "for the whole response and the estimates have few reliable digits. Check for copied "
-            "values, or leave out the finest random term.",
-            serious=not solution.converged,
+            "The residual variance is estimated as zero (a singular fit): the random terms have "
+            "enough levels to account for every row. "
+            + "The likelihood then has no maximum, so its value means nothing. " * unbounded
+            + "Leave out the finest random term, or use ba.anova.",
+            serious=True,
         )
     elif not solution.converged:
         yield Note(

@@ -102,36 +102,39 @@ class Sampling:
     @cached_property
     def _expected(self) -> Floats:
         """The covariance of all the variance parameters, from the expected information."""
-        return 2 * _pseudo_inverse(self._informations[0])
+        return self._covariance(self._informations[0], np.eye(len(self.point.x)))
 
     @cached_property
     def _observed(self) -> Floats:
         """The same from the observed information, with those on the boundary held there."""
         chart = self.likelihood.objective.cone.chart(self.point.x, self.point.gradient)
         axes = chart.axes[:, chart.free]
-        face = axes.T @ self._informations[1] @ axes + chart.bend[chart.free][:, chart.free]
-        return 2 * axes @ _pseudo_inverse(face) @ axes.T
+        bend = chart.axes @ chart.bend @ chart.axes.T
+        return self._covariance(self._informations[1] + bend, axes)
+
+    def _covariance(self, information: Floats, axes: Floats) -> Floats:
+        """That of parameters that can move along `axes`. A vanished residual variance is held."""
+        if self.likelihood.objective.is_floored(self.point.x):
+            axes = axes[:, :-1]
+        return 2 * axes @ _pseudo_inverse(axes.T @ information @ axes) @ axes.T
 
     @cached_property
     def _influence(self) -> Floats:
-        """F, up to its sign, with zeros below for the fixed columns."""
-        size, rank = self.model.pattern.size, self.model.fixed.rank
-        parts = [
-            self.point.equations.solve(
-                np.eye(size, part.stop - part.start, -size + rank - part.start)
-            )[1]
-            for part in self._chunks()
-        ]
-        return np.hstack(parts)
+        """F', up to its sign, with zeros in the fixed columns."""
+        model = self.model
+        result = np.eye(model.fixed.rank, model.pattern.size, model.random)
+        for part in self._chunks():
+            result[part] = self.point.equations.solve(result[part])[1]
+        return result
 
     def _chunks(self) -> list[slice]:
-        rank, step = self.model.fixed.rank, max(1, _CHUNK_ENTRIES // self.model.pattern.size)
-        return [slice(start, min(start + step, rank)) for start in range(0, rank, step)]
+        step = max(1, _CHUNK_ENTRIES // self.model.pattern.size)
+        return [slice(start, start + step) for start in range(0, self.model.fixed.rank, step)]
 
     def _against(self, parameter: int, vectors: Floats) -> Floats:
-        """F'E_i times some columns."""
+        """Some rows times E_i F."""
         rows, columns, weight = self.model.entries.of(parameter)
-        return np.asarray(weight * self._influence[rows].T @ vectors[columns])
+        return np.asarray(weight * (vectors[:, rows] @ self._influence[:, columns].T))
 
     @cached_property
     def _derivatives(self) -> Floats:
@@ -151,13 +154,13 @@ class Sampling:
         weights = jacobian @ self._expected @ jacobian.T / self._dispersion**2
         result = np.zeros((model.fixed.rank,) * 2)
         for part in self._chunks():
-            influence = self._influence[:, part]
+            influence = self._influence[part]
             for i in range(count):
                 mixed = np.zeros(influence.shape)
                 for j in range(count):
                     rows, columns, weight = model.entries.of(j)
-                    mixed[rows] += weights[i, j] * weight * influence[columns]
-                result[:, part] += self._against(i, self.point.equations.project(mixed))
+                    mixed[:, rows] += weights[i, j] * weight * influence[:, columns]
+                result[part] += self._against(i, self.point.equations.project(mixed))
         return (result + result.T) / 2
 
 

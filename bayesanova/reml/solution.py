@@ -53,6 +53,7 @@ class Solution:
         self.loglik = -self.criterion / 2
         self.parameters = self.rank + self.model.cone.count + design.family.has_residual
         self.sampling = Sampling(likelihood, self.point)
+        self.residual_vanishes = likelihood.objective.is_floored(self.point.x)
         self._spread = likelihood.unit * float(np.sqrt(likelihood.dispersion(self.point)))
         # The model's weights are the user's over their mean.
         mean_weight = 1.0 if design.weights is None else design.weights.mean()
@@ -65,7 +66,7 @@ class Solution:
 
     @cached_property
     def bars(self) -> list[tuple[tuple[Term, ...], Floats]]:
-        """Each set of correlated terms, or single term, with the covariance of a level's effects."""
+        """Each set of correlated terms, or single term, with its covariance matrix."""
         model, squared = self.model, self.likelihood.unit**2
         found = [
             (bar.terms, squared * bar.scaling @ model.cone.matrix(self.point.x, k) @ bar.scaling.T)
@@ -82,7 +83,9 @@ class Solution:
             for term, variance in zip(terms, matrix.diagonal(), strict=True)
         }
         named = {term.name: found[term] for term in self.random}
-        return named | ({RESIDUAL: self.residual_sd**2} if self.design.family.has_residual else {})
+        if self.design.family.has_residual:
+            named[RESIDUAL] = 0.0 if self.residual_vanishes else self.residual_sd**2
+        return named
 
     @cached_property
     def correlations(self) -> dict[str, float]:
@@ -108,7 +111,7 @@ class Solution:
 
     @property
     def singular(self) -> bool:
-        return bool(self.deficient or self.model.absorbed)
+        return bool(self.deficient or self.model.absorbed or self.residual_vanishes)
 
     @cached_property
     def _own(self) -> Floats:
@@ -143,8 +146,8 @@ class Solution:
 
     def draw(self, rng: np.random.Generator, count: int) -> Floats:
         """`count` rows of coefficients, each with a normal error of prediction added."""
-        errors = self.point.equations.draw(rng.standard_normal((len(self._own), count)))
-        return self._laid_out(self._own[:, None] + self._spread * errors).T
+        errors = self.point.equations.draw(rng.standard_normal((count, len(self._own))))
+        return self._laid_out((self._own + self._spread * errors).T).T
 
     def effect_errors(self, term: Term) -> Floats:
         """The SD of each level's effect, given the data and the fixed coefficients."""
@@ -175,7 +178,7 @@ class Solution:
         fixed, _ = self._fixed(rows)
         result = self.likelihood.unit**2 * fixed @ self.sampling.adjusted @ fixed.T
         if (own := self._with_random(rows, fixed)) is not None:
-            solved = self.point.equations.solve(own.T.toarray())[0]
+            solved = self.point.equations.solve(own.toarray())[0].T
             result += self._spread**2 * (own @ solved)
             result -= self.likelihood.unit**2 * fixed @ self.sampling.plain @ fixed.T
         return np.asarray(result)
