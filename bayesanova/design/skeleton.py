@@ -80,18 +80,13 @@ class Skeleton:
 
     def combinations(self, targets: Floats) -> Floats:
         """Weights on the mean squares that give each row of multipliers; zero if none do."""
-        largest = self.ems[self.is_error].max(axis=0, initial=0.0)
-        scale = np.where(largest > 0, largest, 1.0)
-        known, wanted = self.ems[self.is_error] / scale, targets / scale
-        found = wanted @ np.linalg.pinv(known, rcond=1e-11)
-        size = np.abs(found).max(axis=1, initial=0.0, keepdims=True)
-        missed = np.abs(found @ known - wanted) > _TOLERANCE * size
-        missed |= (largest == 0) & (wanted != 0)
-        found[np.abs(found) < 1e-2 * _TOLERANCE * size] = 0.0
-        whole = np.rint(found)
-        found = np.where(np.abs(found - whole) < _TOLERANCE * np.abs(whole), whole, found)
+        rows = np.flatnonzero(self.is_error)
         weights = np.zeros((len(targets), len(self.df)))
-        weights[:, self.is_error] = np.where(missed.any(axis=1, keepdims=True), 0.0, found)
+        weights[:, rows] = _combinations(self.ems[rows], targets)
+        # One row that matches by itself is the answer, however awkward the others are.
+        for row in rows:
+            is_match = (np.abs(targets - self.ems[row]) <= _TOLERANCE * targets).all(axis=1)
+            weights[is_match] = np.arange(len(self.df)) == row
         return weights
 
     @cached_property
@@ -161,6 +156,26 @@ def skeleton_table(design: Design) -> pd.DataFrame:
     table = pd.DataFrame(columns, pd.Index([*(t.name for t in terms), RESIDUAL], name="source"))
     table.attrs["notes"] = tuple(notes)
     return table
+
+
+def _combinations(known: Floats, wanted: Floats) -> Floats:
+    """W such that W @ known = wanted, with zeros in each row that has no solution.
+
+    Multipliers of slopes can differ by many orders of magnitude, so the solution is refined, and
+    then checked entry by entry.
+    """
+    largest = known.max(axis=0, initial=0.0)
+    scale = np.where(largest > 0, largest, 1.0)
+    known, wanted = known / scale, wanted / scale
+    inverse = np.linalg.pinv(known, rcond=1e-11)
+    found = wanted @ inverse
+    for _ in range(2):
+        found += (wanted - found @ known) @ inverse
+    found[np.abs(found) < 1e-10 * np.abs(found).max(axis=1, initial=0.0, keepdims=True)] = 0.0
+    whole = np.rint(found)
+    found = np.where(np.abs(found - whole) < 1e-9 * np.abs(whole), whole, found)
+    missed = np.abs(found @ known - wanted) > _TOLERANCE * (np.abs(found) @ known + wanted)
+    return np.where(missed.any(axis=1, keepdims=True), 0.0, found)
 
 
 def _sum_in_words(parts: Iterable[tuple[float, str]]) -> str:

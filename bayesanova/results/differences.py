@@ -114,8 +114,8 @@ def _tests_against_s(fit: Fit, table: pd.DataFrame) -> Iterator[Note]:
     if len(rows):
         yield Note(
             "marginal-test",
-            f"s and the marginal s differ for {_pairs(rows, 's', 's_marginal')}. The F test averages "
-            "over the fixed interactions, as the marginal s does; s leaves them out.",
+            f"s and the marginal s differ for {_pairs(rows, 's', 's_marginal')}. The F test "
+            "averages over the fixed interactions, as the marginal s does; s does not.",
         )
 
 

@@ -1,0 +1,137 @@
+"""The cross-check: like for like, with the causes of any differences."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import bayesanova as ba
+from bayesanova.classical.moments import balanced_reml
+from bayesanova.design.skeleton import skeleton_of
+from bayesanova.reml.fitting import fit_likelihood
+from bayesanova.results import cross_check
+from bayesanova.tables.sections import as_text
+from tests import reference
+
+SPLIT_PLOT = "yield ~ variety * nitrogen + (1 | block / variety)"
+# VarCorr(lmer(yield ~ (1|variety) + (1|nitrogen) + (1|variety:nitrogen) + (1|block/variety), oats))
+OATS_SDS = {
+    "variety": 3.48717811,
+    "block": 14.6450341,
+    "variety:block": 10.4734412,
+    "nitrogen": 19.0189118,
+    "variety:nitrogen": 0,
+    "Residual": 12.7498556,
+}
+
+
+def codes(table):
+    return {note.code for note in table.attrs["notes"]}
+
+
+def printed(fit):
+    return as_text(cross_check.cross_check_sections(fit))
+
+
+def test_split_plot():
+    oats = ba.datasets.load("oats")
+    fit = ba.anova(SPLIT_PLOT, oats, seed=1)
+    table, classical = fit.cross_check(), ba.classical_anova(SPLIT_PLOT, oats).table
+    assert " ".join(table.columns) == (
+        "df ms F p error_term moments reml sigma sigma_low sigma_high s s_marginal"
+    )
+    tests = ["df", "ms", "F", "p", "error_term"]
+    assert table[tests].equals(classical[tests])
+    assert table.reml.to_dict() == pytest.approx(OATS_SDS, rel=1e-5)
+    ms = classical.ms
+    assert table.moments["nitrogen"] ** 2 == pytest.approx(
+        (ms.nitrogen - ms["variety:nitrogen"]) / 18
+    )
+    assert table.moments["variety:nitrogen"] == pytest.approx(
+        -np.sqrt((ms.Residual - ms["variety:nitrogen"]) / 6)
+    )
+    assert table.sigma.equals(fit.summary().sigma)
+    assert table.s_marginal.equals(fit.summary("marginal").s)
+    assert codes(table) == {"boundary-estimate", "pooled-strata", "few-df"}
+    assert "marginal s" in printed(fit)
+
+
+@pytest.mark.parametrize(
+    ("rows", "priors", "code"),
+    [
+        (slice(None), None, "methods-agree"),
+        (slice(14, None), None, "imbalance"),
+        (slice(None), ba.HalfNormal(0.5), "prior-conflict"),
+    ],
+)
+def test_each_cause_is_named(rows, priors, code):
+    data = ba.layout(unit=12, again=8)
+    rng = np.random.default_rng(5)
+    data["y"] = 10 * rng.normal(size=12)[data.unit.cat.codes] + 10 * rng.normal(size=96)
+    fit = ba.anova("y ~ (1 | unit)", data.iloc[rows], priors=priors, seed=1)
+    assert codes(fit.cross_check()) == {code}
+
+
+def test_a_covariate_has_a_test_but_no_sd():
+    fit = ba.anova(
+        "reaction ~ days + (days | subject)", ba.datasets.load("sleep"), draws=50, seed=1
+    )
+    table = fit.cross_check()
+    assert table.loc["days", ["moments", "reml", "sigma"]].isna().all()
+    assert table.error_term["days"] == "days|subject"
+    assert table.moments.iloc[1:].tolist() == pytest.approx(table.reml.iloc[1:].tolist(), rel=1e-5)
+    assert "days|subject" in printed(fit)
+
+
+def test_binomial():
+    # VarCorr(glmer(cbind(cases, healthy) ~ (1|period) + (1|herd), cbpp, binomial))
+    # car::Anova(glmer(cbind(cases, healthy) ~ period + (1|herd), cbpp, binomial))
+    formula, cbpp = "cbind(cases, healthy) ~ period + (1 | herd)", ba.datasets.load("cbpp")
+    fit = ba.anova(formula, cbpp, family="binomial", draws=50, seed=1)
+    table = fit.cross_check()
+    assert table.reml.to_dict() == pytest.approx({"period": 0.556782, "herd": 0.685014}, rel=1e-4)
+    assert table.F["period"] * 3 == pytest.approx(24.9486, rel=1e-3)
+    assert table[["ms", "moments"]].isna().all(axis=None)
+    assert "laplace" in printed(fit)
+
+
+def test_a_model_with_no_counterpart_shows_the_posterior():
+    fit = ba.anova(
+        "breaks ~ tension", ba.datasets.load("warpbreaks"), sigma_by="wool", draws=50, seed=1
+    )
+    table = fit.cross_check()
+    assert table.index.tolist() == ["tension", "Residual[A]", "Residual[B]"]
+    assert table[["df", "sigma", "s"]].notna().all(axis=None)
+    assert table[["F", "moments", "reml"]].isna().all(axis=None)
+    assert codes(table) == {"no-counterpart"}
+    assert "a residual SD for each 'wool'" in " ".join(printed(fit).split())
+
+
+def test_slow_parts_are_left_out(monkeypatch):
+    monkeypatch.setattr(cross_check, "_SECONDS", 1e-12)
+    oats = ba.datasets.load("oats")
+    unbalanced = ba.anova(SPLIT_PLOT, oats.iloc[1:], draws=50, seed=1).cross_check()
+    assert unbalanced[["F", "moments", "reml"]].isna().all(axis=None)
+    assert unbalanced.df.sum() == 70
+    assert [note.code for note in unbalanced.attrs["notes"]] == ["left-out"] * 2
+    balanced = ba.anova(SPLIT_PLOT, oats, draws=50, seed=1).cross_check()
+    assert balanced.reml.to_dict() == pytest.approx(OATS_SDS, rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_reml_from_mean_squares_equals_the_general_fit(seed):
+    data = ba.layout(a=3, b=4, c=3, again=2)
+    data["y"] = np.random.default_rng(seed).normal(size=len(data)) * 10.0 ** (3 * seed - 8)
+    design = ba.describe("y ~ a * b * c", data)
+    skeleton = replace(skeleton_of(design), random=tuple(range(7)))
+    general = fit_likelihood(design, all_random=True).variances
+    found = balanced_reml(skeleton, design.observed.values)
+    assert found == pytest.approx(general, abs=1e-6 * general["Residual"])
+
+
+@reference.needs_reference
+@pytest.mark.parametrize("name", ["urchins", "pigs", "npk", "moore", "oats_unbalanced", "cake"])
+def test_reml_with_every_batch_random(name):
+    case = reference.case(name)
+    table = ba.anova(case["formula"], reference.table(case["data"]), draws=50, seed=1).cross_check()
+    assert (table.reml**2).to_dict() == pytest.approx(case["all_random"]["variances"], rel=1e-4)
