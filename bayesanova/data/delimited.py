@@ -71,7 +71,12 @@ def _choose_layout(head: list[str], names: Sequence[str]) -> _Layout:
         return splits and layout.delimiter != " ", layout.names_found, splits
 
     layouts = [_layout(head, names, d) for d in _DELIMITERS if d == "," or d in "".join(head)]
-    complete = [layout for layout in layouts if layout.names_found == len(names)]
+    complete = [
+        layout
+        for layout in layouts
+        if layout.names_found == len(names)
+        and (layout.delimiter != " " or layout.width >= len(layout.headers))
+    ]
     return max(complete or layouts, key=merit)
 
 

@@ -57,10 +57,15 @@ def _content(source: Any) -> bytes | str:
 def _text_page(raw: bytes, names: Sequence[str]) -> Page:
     import charset_normalizer
 
-    # Left to choose among all encodings, it takes a short Western table for Korean. Tables are
-    # not prose either, so its threshold for odd characters is lifted.
+    # A table is not prose, and judged as prose a short one passes for Korean. So the encodings are
+    # few, and with no sample to judge, the first in which the whole file is valid wins.
     decoded = charset_normalizer.from_bytes(
-        raw, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False
+        raw,
+        steps=1,
+        chunk_size=1,
+        threshold=100,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
     ).best()
     if decoded is None:
         raise AnovaError("The file's text encoding is not recognised. Save it as CSV in UTF-8.")

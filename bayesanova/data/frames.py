@@ -151,9 +151,8 @@ def _relabelled(
     distinct = {spelling: code for code, spelling in enumerate(dict.fromkeys(spellings))}
     if len(distinct) < len(spellings):
         codes = np.array([*(distinct[spelling] for spelling in spellings), -1])[codes]
-    return coded_column(
-        name, codes, pa.array(list(distinct), pa.string()), reading, ordered=ordered
-    )
+    text = pa.array(list(distinct), pa.string())
+    return coded_column(name, codes, text, reading, ordered=ordered)
 
 
 def _spell(name: str, distinct: pd.Index) -> list[str]:

@@ -46,7 +46,7 @@ def matches(names: Sequence[str], headers: Sequence[str]) -> dict[str, list[int]
 def locate(names: Sequence[str], headers: Sequence[str]) -> dict[str, int]:
     """The position of each name's column. It is an error to fit none, or more than one."""
     found = matches(names, headers)
-    known = [header.strip() for header in headers if header.strip()]
+    known = [header.strip()[:80] for header in headers if header.strip()]
     if absent := [name for name in names if name not in found]:
         raise AnovaError(" ".join(str(unknown("column", name, known)) for name in absent[:3]))
     for name, positions in found.items():

@@ -22,8 +22,15 @@ from bayesanova.notes import Note
 # How far down the header may lie, and how many closing rows may be totals or remarks.
 HEAD_ROWS = 500
 _FOOT_ROWS = 20
+_LABEL_COLUMNS = 3
 _ONE_VALUE = re.compile(r"[\w.,+-]+|#N/A")
-_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average)\b\W*", re.IGNORECASE)
+_TOTAL = r"(?i)\b(sub)?totals?\W*$"
+_SUMMARY = re.compile(
+    r"((grand |overall |sub)?(totals?|sum|mean|average)|median|s\.d|st(d|d\.? ?dev|dev))\W*",
+    re.IGNORECASE,
+)
+# Too short to mark a summary alone, since they could be initials or a state, but not below one.
+_STATISTIC = re.compile(r"sd|sem?|cv|n|min|max|count", re.IGNORECASE)
 
 
 def find_header(rows: Sequence[Sequence[str]], names: Sequence[str]) -> tuple[int, int]:
@@ -71,6 +78,7 @@ class Page:
         for row, note in self._closing_rows(kept):
             kept[row] = False
             notes.append(note)
+        notes += self._subtotals(kept)
         if not kept.any():
             raise AnovaError("The file has a header but no rows of data below it.")
 
@@ -108,7 +116,12 @@ class Page:
             column, cell = filled[0]
             if pc.equal(column, cell).true_count > 1:
                 break
-            if _SUMMARY.fullmatch(cell):
+            above = column[max(row - _FOOT_ROWS, 0) : row].to_pylist()
+            follows = _STATISTIC.fullmatch(cell) and any(
+                _SUMMARY.fullmatch(text) and pc.equal(column, text).true_count == 1
+                for text in above
+            )
+            if follows or _SUMMARY.fullmatch(cell):
                 text = (
                     f"{self._name(row).capitalize()}, which starts with '{cell}', was taken for "
                     "a summary and left out. If it is an observation, change that label."
@@ -120,3 +133,17 @@ class Page:
             else:
                 break
         return closing[::-1]
+
+    def _subtotals(self, kept: Bools) -> list[Note]:
+        """A table that ends in a total may have others within it, which only the user can judge."""
+        for column in self.columns[:_LABEL_COLUMNS]:
+            if not pc.match_substring_regex(column[-_FOOT_ROWS:], _TOTAL).true_count:
+                continue
+            if (within := flags(pc.match_substring_regex(column, _TOTAL)) & kept).any():
+                row = int(within.argmax())
+                text = (
+                    f"Rows such as {self._name(row)} ('{column[row].as_py()}') are read as "
+                    "observations. If they are totals of other rows, delete them."
+                )
+                return [Note("file-rows", text, serious=True)]
+        return []

@@ -42,7 +42,10 @@ def read_table(
         return replace(data, columns={n: replace(held[i], name=n) for n, i in places.items()})
     if isinstance(data, Page):
         return data.table(names, _marks(missing))
-    return from_pandas(as_pandas(data, names), names, _marks(missing))
+    try:
+        return from_pandas(as_pandas(data, names), names, _marks(missing))
+    except UnicodeError as error:
+        raise AnovaError(f"The data hold text that was not decoded properly: {error}.") from None
 
 
 def open_data(data: Any, names: Sequence[str] = (), *, sheet: str | int | None = None) -> Any:

@@ -99,6 +99,7 @@ AS_CLEAN = {
     "header repeated": text(ROWS[:2]) + text(ROWS[2:]),
     "remark below": text() + "\nSource: field book 3\n",
     "totals below": text([*ROWS, ["Total", "", "1213.875"], ["Mean:", "", "303"]]),
+    "statistics below": text([*ROWS, [], ["Mean", "", "303"], ["SD", "", "600"], ["n", "", "4"]]),
     "write.csv": text(NUMBERED, ["", *NAMES], quoting=csv.QUOTE_ALL),
     "write.table": R_TABLE,
     "write.table with tabs": text(NUMBERED, delimiter="\t"),
@@ -132,6 +133,7 @@ REFUSED = {
     "blank": (" \n\n", "empty"),
     "header only": (text([]), "no rows"),
     "absent column": (text(header=["site", "dose", "mas"]), "no column 'mass'. Did you mean 'mas'"),
+    "absent column under a title": ("mass by site and dose\nsite,dose,g\na,1,2\n", "column 'mass'"),
     "duplicate header": (text([[*r, "1"] for r in ROWS], [*NAMES, "mass"]), "'mass' and 'mass'"),
     "similar headers": (text(NUMBERED, ["Mass", "site", "dose", "MASS"]), "'Mass' and 'MASS'"),
     "one bare decimal comma": (text().replace("12.25", "12,25"), "Line 2 has 4 cells"),
@@ -171,6 +173,22 @@ def test_is_refused_with_its_cause(kind):
 def test_what_was_assumed_is_noted(kind, code, serious):
     assert {(note.code, note.serious) for note in read(AS_CLEAN[kind]).notes} == {(code, serious)}
     assert read(text()).notes == ()
+
+
+def test_totals_within_the_table_are_kept_with_a_warning():
+    table = read(text([*ROWS[:2], ["Größe 1 Total", "", "9.25"], *ROWS[2:], ["Total", "", "1"]]))
+    assert len(table) == 5
+    assert table.notes[-1].serious and "line 4" in table.notes[-1]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_labels_that_are_not_prose_are_decoded(encoding):
+    rng = random.Random(2)
+    alphabets = ["éüñßøÅµ°±€–’a"] + (encoding != "cp1252") * ["абвг", "日本語", "αβγ", "😀✅a"]
+    for _ in range(40):
+        cells = ["".join(rng.choices(rng.choice(alphabets), k=rng.randint(1, 6)))] * 3
+        content = text([[cell, "1"] for cell in cells], ["g", "y"]).encode(encoding)
+        assert labels(read(content, ["g", "y"]), "g") == cells
 
 
 def test_a_short_row_is_padded_with_a_warning():
