@@ -13,6 +13,7 @@ from bayesanova.arrays import Floats
 from bayesanova.bayes.posterior import Posterior
 from bayesanova.bayes.specification import Specification
 from bayesanova.design.design import Design
+from bayesanova.design.sameness import require_same_response
 from bayesanova.errors import AnovaError
 from bayesanova.linalg.blocks import constant, sparse
 from bayesanova.notes import Note, warn
@@ -46,7 +47,7 @@ def compare_fits(fits: Mapping[str, tuple[Specification, Posterior]]) -> pd.Data
     high_k:         the rows whose estimate cannot be trusted.
     """
     designs = {name: specification.design for name, (specification, _) in fits.items()}
-    _require_same_data(designs)
+    require_same_response(designs)
     results = {name: pointwise(*fit) for name, fit in fits.items()}
     ranked = sorted(results, key=lambda name: -results[name].elpd.sum())
     y = next(iter(designs.values())).observed.values
@@ -73,38 +74,6 @@ def compare_fits(fits: Mapping[str, tuple[Specification, Posterior]]) -> pd.Data
     table.attrs["notes"] = tuple(_notes(table, designs, results))
     warn(table.attrs["notes"])
     return table
-
-
-def _require_same_data(designs: Mapping[str, Design]) -> None:
-    if not designs:
-        raise AnovaError("There is nothing to compare. Give {'name': fit, ...}.")
-    (first, reference), *others = designs.items()
-    for name, design in others:
-        ours, theirs = reference.observed, design.observed
-        if design.n != reference.n:
-            fault = (
-                f"use {reference.n:,} and {design.n:,} rows. Drop the rows that are incomplete for "
-                "either formula, and fit both again"
-            )
-        elif not np.array_equal(ours.values, theirs.values):
-            fault = (
-                f"model different values, '{ours.name}' and '{theirs.name}'. Fit both to the same "
-                "rows in the same order, with the same transformation of the response"
-            )
-        elif (
-            ours.trials is not None
-            and theirs.trials is not None
-            and (ours.trials != theirs.trials).any()
-        ):
-            fault = "have different numbers of trials. Fit both to the same data"
-        elif design.family.is_continuous != reference.family.is_continuous:
-            fault = (
-                f"are {reference.family.name} and {design.family.name}: one gives densities and "
-                "the other probabilities. Compare families for counts only with one another"
-            )
-        else:
-            continue
-        raise AnovaError(f"'{first}' and '{name}' cannot be compared, because they {fault}.")
 
 
 def pointwise(specification: Specification, posterior: Posterior) -> Pointwise:

@@ -56,7 +56,7 @@ def sample_nuts(
             f"{affordable:,} draws a chain fit in memory. Ask for fewer draws or chains, or use "
             "the collapsed sampler."
         )
-    cap = draws or min(affordable, max(MOST_DRAWS // chains, 1000))
+    cap = min(affordable, max(MOST_DRAWS // chains, 1000))
     count = draws or min(cap, max(FIRST_DRAWS // chains, 500))
     threaded = design.n * len(design.terms) > _THREADED_WORK
     cores = min(chains, os.cpu_count() or 1) if threaded else 1
@@ -66,8 +66,10 @@ def sample_nuts(
             trace = _run(compiled, count, chains, cores, seed, bar)
             posterior = replace(from_idata(specification, trace), sampler="nuts", seed=seed)
             ess, rhat = posterior.convergence
-            if count == cap or (ess >= ESS_WANTED and rhat <= RHAT_WANTED):
+            if draws or (ess >= ESS_WANTED and rhat <= RHAT_WANTED):
                 return posterior
+            if count == cap:
+                return replace(posterior, hit_cap=True)
             count = min(cap, math.ceil(count * max(2, 1.3 * ESS_WANTED / ess)))
 
 

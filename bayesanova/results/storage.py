@@ -28,6 +28,7 @@ from bayesanova.design.design import Design, Options
 from bayesanova.design.terms import INTERCEPT
 from bayesanova.errors import AnovaError
 from bayesanova.files import replacing
+from bayesanova.results.preparation import with_nesting_note
 
 if TYPE_CHECKING:
     from bayesanova.results.fit import Fit
@@ -80,6 +81,7 @@ def _describe(specification: Specification, posterior: Posterior) -> dict[str, A
         "seed": int(posterior.seed),
         "thin": posterior.thin,
         "divergences": posterior.divergences,
+        "hit_cap": posterior.hit_cap,
     }
 
 
@@ -108,7 +110,7 @@ def read(path: str | PathLike[str]) -> tuple[Specification, Posterior]:
         design = build_design(facts["formula"], table, Options(**options | {"random": random}))
         if set(facts["variables"]) != {term.name for term in design.terms}:
             raise AnovaError("this release reads its formula differently")
-        specification = _specification(design, facts)
+        specification = _specification(with_nesting_note(design), facts)
         return specification, _posterior(specification, tree, facts)
     except (ValueError, LookupError, TypeError, OSError) as error:
         raise AnovaError(
@@ -183,5 +185,6 @@ def _posterior(specification: Specification, tree: xr.DataTree, facts: dict[str,
         thin=facts["thin"],
         extras={name: trace.labelled(draws[name], labels) for name, labels in extras.items()},
         divergences=facts["divergences"],
+        hit_cap=facts["hit_cap"],
         sample_stats=trace.read_statistics(groups, sigma.shape[:2]),
     )

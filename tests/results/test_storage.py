@@ -190,9 +190,11 @@ def test_newer_foreign_and_absent_files_are_refused(saved, monkeypatch):
         ba.load(saved.with_name("other.nc"))
 
 
-def test_divergences_are_kept(path):
-    fit = made_up(cases.specification("y ~ a"))
-    diverged = replace(fit.posterior, divergences=2, sample_stats={"diverging": np.eye(2, 20) > 0})
+def test_notes_on_the_design_and_the_sampling_are_kept(path):
+    fit = made_up(cases.specification("y ~ a / g"))
+    diverged = replace(
+        fit.posterior, divergences=2, hit_cap=True, sample_stats={"diverging": np.eye(2, 20) > 0}
+    )
     fit = ba.Fit(fit.specification, diverged)
     fit.save(path)
     assert_same(ba.load(path), fit)
