@@ -11,7 +11,7 @@ from bayesanova.tables.export import FORMATS
 
 _EXAMPLES = """examples:
   bayesanova demo
-  bayesanova fit oats.csv "yield ~ variety * nitrogen + (1 | block / variety)" --plot oats.png
+  bayesanova fit oats.csv "yield ~ variety + (1 | block)" --plot oats.png
   bayesanova table trial.xlsx "y ~ treat / patch" --sheet 2 --format csv
 
 'bayesanova COMMAND --help' lists a command's options."""
@@ -19,7 +19,7 @@ _EXAMPLES = """examples:
 
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        if message.startswith("unrecognized") and "~" in message:
+        if message.startswith("unrecognized") and {"~", "+", "*"} & set(message.split()):
             message += ". Put the whole formula within quotes"
         raise AnovaError(f"{message.rstrip('.')}. See '{self.prog} --help'.")
 
@@ -155,6 +155,7 @@ def _reml(command: ArgumentParser) -> None:
 
 
 def _many(command: ArgumentParser) -> None:
+    command.usage = "%(prog)s DATA FORMULA [options]"
     group = command.add_argument_group(
         "the responses", "The formula has no left side. By default, every other numeric column."
     )
@@ -165,6 +166,8 @@ def _many(command: ArgumentParser) -> None:
 
 
 def _power(command: ArgumentParser) -> None:
+    # Options that take several values would swallow a formula that came after them.
+    command.usage = "%(prog)s [LAYOUT ...] FORMULA [options]"
     add: Any = command.add_argument
     add("layouts", nargs="*", metavar="LAYOUT", help="a file with a row for each planned unit")
     add("formula", metavar="FORMULA", help='within quotes, such as "~ treat + (1 | treat:patch)"')

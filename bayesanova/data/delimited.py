@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 # Where the header leaves a choice, the first of these wins: a comma may be a decimal mark.
 _DELIMITERS = "\t;,| "
-_LARGEST_BLOCK = 2**30
+# Arrow parses this many bytes at a time, and no row may be longer.
+_BLOCK = 2**22
 
 
 @dataclass(frozen=True)
@@ -123,9 +124,7 @@ def _split(body: str, layout: _Layout) -> tuple[list[pa.Array], Ints, tuple[Note
     keys = [str(i) for i in range(width)]
     table = pyarrow.csv.read_csv(
         pa.BufferReader(raw),
-        pyarrow.csv.ReadOptions(
-            column_names=keys, use_threads=False, block_size=min(len(raw) + 1, _LARGEST_BLOCK)
-        ),
+        pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=_BLOCK),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
             newlines_in_values=True,

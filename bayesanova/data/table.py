@@ -93,10 +93,11 @@ class Column:
     @cached_property
     def _levels(self) -> tuple[Ints, tuple[str, ...]]:
         if self.spellings is None:
+            if not self.missing.any():
+                return _number_levels(self.values)
             numbered = np.full(len(self.values), -1, dtype=np.intp)
-            present = ~self.missing
-            numbered[present], distinct = pd.factorize(self.values[present], sort=True)
-            return numbered, tuple(map(spell_number, distinct))
+            numbered[~self.missing], labels = _number_levels(self.values[~self.missing])
+            return numbered, labels
         codes, spellings, values = self.codes, self.spellings, self.values
         if codes is None:
             codes, spellings = encode(spellings)
@@ -156,6 +157,20 @@ def spell_number(value: object) -> str:
     """A number as a label: its shortest spelling, and a whole number without ".0"."""
     text = str(value).removesuffix(".0")
     return "0" if text == "-0" else text
+
+
+def _number_levels(values: np.ndarray[Any, Any]) -> tuple[Ints, tuple[str, ...]]:
+    if values.dtype.kind not in "iu" or not len(values):
+        codes, distinct = pd.factorize(values, sort=True)
+        return codes, tuple(map(spell_number, distinct))
+    if values.min() >= 0 and values.max() < 4 * len(values):
+        # Most codes are small whole numbers, which need neither hashing nor sorting.
+        seen = np.zeros(int(values.max()) + 1, dtype=bool)
+        seen[values] = True
+        codes, distinct = (np.cumsum(seen, dtype=np.intp) - 1)[values], np.flatnonzero(seen)
+    else:
+        codes, distinct = pd.factorize(values, sort=True)
+    return codes, tuple(map(str, distinct.tolist()))
 
 
 def _plain(label: str) -> str:

@@ -17,7 +17,7 @@ _LATEX = str.maketrans(
     | {"[": "{[}", "]": "{]}", "*": "{*}", "`": r"\textasciigrave{}", '"': r"\texttt{\char34}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-    | {"²": "$^2$", "×": r"$\times$", "−": "$-$", "≤": r"$\le$", "≥": r"$\ge$"}
+    | {"²": "${}^2$", "×": r"$\times$", "−": "$-$", "≤": r"$\le$", "≥": r"$\ge$"}
     | {
         letter: "$\\{}$".format(
             (str.title if letter.isupper() else str.lower)(
@@ -78,8 +78,9 @@ def latex_table(grid: Grid) -> str:
 
 
 def _latex_text(text: str) -> str:
+    joined = re.sub(r"(?<!\\)\$\$", "", text.translate(_LATEX))
     # Two hyphens would be set as one dash.
-    return re.sub("-(?=-)", "-{}", text.translate(_LATEX))
+    return re.sub("-(?=-)", "-{}", joined)
 
 
 def _latex_number(text: str) -> str:

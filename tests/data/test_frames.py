@@ -96,6 +96,13 @@ def test_column_types(cells, kind, levels):
     assert found.missing.tolist() == [False, False, True]
 
 
+@pytest.mark.parametrize("cells", [[3, 0, 3, 7], [3, -2, 3, 7], [10**12, 5, 10**12, 2**62]])
+def test_whole_numbers_are_levels_in_order(cells):
+    codes, labels = column(cells).levels()
+    assert [labels[code] for code in codes] == list(map(str, cells))
+    assert codes.tolist() == [1, 0, 1, 2]
+
+
 def test_booleans_and_categories_have_values():
     assert column([True, False]).numbers().tolist() == [1, 0]
     assert column(pd.Categorical([10, 2], [10, 2])).numbers().tolist() == [10, 2]

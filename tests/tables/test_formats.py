@@ -79,7 +79,7 @@ def test_latex_escapes_what_it_would_interpret():
         "{[}red{]}",
         r"\$x\_1\$",
         r"50\%",
-        r"$\sigma$$^2$ \textbackslash{}\&",
+        r"$\sigma{}^2$ \textbackslash{}\&",
     ]
     assert r"$2.500 \times 10^{-8}$" in render_table(pd.DataFrame({"x": [2.5e-8]}), "latex")
 
