@@ -64,7 +64,7 @@ class Skeleton:
     def is_error(self) -> Bools:
         """The rows that hold no fixed effect, and so measure variances alone."""
         free = [step.term in self.random and not self._fixed_in(step) for step in self.steps]
-        return np.array([*free, True]) & (self.df > 0)
+        return np.logical_and([*free, True], self.df > 0)
 
     @cached_property
     def errors(self) -> Floats:
@@ -104,7 +104,7 @@ class Skeleton:
         fixed = [self._fixed_in(step) for step in self.steps]
         texts: list[str | None] = []
         for row, names in zip(self.ems, [*fixed, []], strict=True):
-            order = sorted(np.flatnonzero(row[:-1]), key=lambda k: (round(row[k], 6), -k))
+            order = sorted(np.flatnonzero(row[:-1]).tolist(), key=lambda k: (round(row[k], 6), -k))
             parts = [(row[k], variances[k]) for k in (-1, *order)]
             parts += [(1.0, f"Q({', '.join(names)})")] if names else []
             texts.append(_sum_in_words(parts) if row[-1] else None)

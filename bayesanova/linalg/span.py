@@ -51,7 +51,7 @@ class Span:
             )
         self.absorbed = _orthonormal_within(largest, self.weights)
         self.rank = sum(int(np.count_nonzero(b.sums(b.multipliers))) for b in self.absorbed)
-        self._kept = np.empty(0, dtype=np.intp)
+        self._kept: Ints = np.empty(0, dtype=np.intp)
         self._coding = coded[1]._new_directions(confined) if coded else np.empty((0, 0))
         self._free = columns - len(self._coding)
         if self.remainder:
@@ -256,7 +256,7 @@ def _with_dense_covariates(
         is_single = np.repeat([b.levels == 1 for b in blocks], [b.levels for b in blocks])
         single = np.array([block.multipliers for block in blocks if block.levels == 1]).T
         wide = [block for block in blocks if block.levels > 1]
-        found = [(np.flatnonzero(is_single), single)]
+        found: list[tuple[Ints, Any]] = [(np.flatnonzero(is_single), single)]
         return [*found, (np.flatnonzero(~is_single), sparse(wide))] if wide else found
 
     product = np.empty([sum(block.levels for block in blocks) for blocks in (left, right)])

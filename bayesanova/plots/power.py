@@ -60,8 +60,8 @@ def _curves(table: pd.DataFrame, columns: list[str], target: Target) -> Canvas:
             x, y, error = own.index.to_numpy(float), own[column], 2 * own[f"{column}_se"]
             colour, marker, dash = style.series(k)
             segments(ax, (x, x), (y - error, y + error), color=colour, lw=1)
-            look = {"color": colour, "marker": marker, "linestyle": dash, "lw": 1.4, "ms": 4.5}
-            keys[source] = ax.plot(x, y, gid=column, clip_on=False, **look)[0]
+            keys[source] = line = dots(ax, x, y, colour, marker, gid=column, clip_on=False)
+            line.set(linestyle=dash, linewidth=1.4)
         ax.set_ylim(0, 1 if column == "power" else None)
         ax.grid(axis="y", color=style.FAINT, linewidth=0.6)
         is_whole = pd.api.types.is_integer_dtype(table.index.unique(0))

@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayesanova import limits
 from bayesanova.arrays import Floats
-from bayesanova.design.design import Design
+from bayesanova.bayes.progress import Progress
 from bayesanova.design.skeleton import skeleton_of
 from bayesanova.errors import AnovaError, LimitError, listed
 from bayesanova.notes import Note
@@ -25,6 +26,7 @@ from bayesanova.results.preparation import prepare
 from bayesanova.studies.contrasts import Planned, planned_contrasts
 from bayesanova.studies.rejection import Study
 from bayesanova.studies.truth import Effects, from_fit, stated
+from bayesanova.studies.workers import spread
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,8 +35,20 @@ if TYPE_CHECKING:
 
 type Job = Callable[[np.random.SeedSequence, int], Floats]
 
-# The sizes of jobs depend on the layout alone, so that the workers play no part in the result.
-_STUDIES_PER_JOB, _ENTRIES_PER_JOB, _FITS_PER_JOB = 250, 2**21, 5
+
+class _Work(NamedTuple):
+    """Jobs are sized by the layout alone, so that the workers play no part in the result.
+
+    Past `long_rows` simulated rows, worker processes repay their start-up.
+    """
+
+    title: str
+    per_job: int
+    long_rows: float
+
+
+_TESTS, _FITS = _Work("Simulating", 250, 5e7), _Work("Fitting", 5, 5e5)
+_ENTRIES_PER_JOB = 2**21
 _STUDIES_PER_FIT, _FEWEST_FITS = 40, 10
 _RESPONSE = re.compile(r"^(?:`[^`]*`|[^`~])*~")
 
@@ -55,6 +69,7 @@ def power(
     priors: Priors = None,
     seed: int | None = None,
     n_jobs: int | None = None,
+    progress: bool | None = None,
 ) -> pd.DataFrame:
     """The power of each row's F test in a planned study, and the expected width of its s interval.
 
@@ -77,7 +92,9 @@ def power(
     >>> print(table.loc["treat", "power"].round(2), table.loc["treat", "method"])
     0.49 noncentral F
     """
-    _check_options(alpha, simulations, n_jobs)
+    if not (isinstance(alpha, Real) and 0 < alpha < 1):
+        raise AnovaError(f"alpha is the level of the tests, between 0 and 1; it is {alpha!r}.")
+    simulations = whole_number("simulations", simulations, 2)
     seed = settle_seed(seed)
     right_side = _RESPONSE.sub("~", formula, count=1) if isinstance(formula, str) else formula
 
@@ -88,14 +105,14 @@ def power(
         )
         skeleton = skeleton_of(design)
         study = Study(skeleton, truth, planned_contrasts(skeleton, truth, contrasts), alpha, exact)
-        spread = partial(_spread, design=design, seed=seed, n_jobs=n_jobs)
-        table = _power_table(study, simulations, spread)
+        run = _Runner(design.n, seed, n_jobs, progress)
+        table = _power_table(study, simulations, run)
         table["s_width"] = table["s_width_se"] = np.nan
         if widths:
             from bayesanova.studies.precision import interval_widths
 
             fits = max(_FEWEST_FITS, simulations // _STUDIES_PER_FIT)
-            found = spread(partial(interval_widths, truth, priors), fits, _FITS_PER_JOB)
+            found = run(partial(interval_widths, truth, priors), fits, _FITS)
             table.loc[skeleton.names, ["s_width", "s_width_se"]] = np.c_[_mean_and_error(found)]
         return table, [*design.notes, *_notes(study)]
 
@@ -127,7 +144,7 @@ def plot_power(table: pd.DataFrame, ax: Target = None) -> Figure:
     return power_picture(table, ax)
 
 
-def _power_table(study: Study, simulations: int, spread: Callable[..., Floats]) -> pd.DataFrame:
+def _power_table(study: Study, simulations: int, run: _Runner) -> pd.DataFrame:
     skeleton = study.skeleton
     # If a few random patterns of effects give one power, then every pattern does.
     chances = study.chances(np.random.SeedSequence(0), 4)
@@ -135,7 +152,7 @@ def _power_table(study: Study, simulations: int, spread: Callable[..., Floats]) 
     is_settled = study.is_exact & is_stated & (np.ptp(chances, axis=0) < 1e-10)
     first = chances[0]
     if (study.is_tested & ~is_settled).any():
-        chances = spread(study.chances, simulations, _STUDIES_PER_JOB)
+        chances = run(study.chances, simulations, _TESTS)
     mean, error = _mean_and_error(chances)
     # A simulation in which every study rejected, or none did, still has an error.
     error[~study.is_exact] = np.maximum(error[~study.is_exact], 1 / simulations)
@@ -160,21 +177,32 @@ def _power_table(study: Study, simulations: int, spread: Callable[..., Floats]) 
     return pd.DataFrame(columns, pd.Index(study.names, name="source"))
 
 
-def _spread(
-    job: Job, count: int, most: int, design: Design, seed: int, n_jobs: int | None
-) -> Floats:
-    """`count` results of a job, in parts that each have a random stream of their own."""
-    from joblib import Parallel, delayed
+@dataclass(frozen=True)
+class _Runner:
+    """Repeats a job on joblib, in parts that each have a random stream of their own."""
 
-    if count * design.n > limits.SIMULATED_ROWS:
-        raise LimitError(
-            f"{count:,} studies of {design.n:,} rows are past the limit of "
-            f"{limits.SIMULATED_ROWS:,} simulated rows. Lower simulations=."
-        )
-    size = max(1, min(most, _ENTRIES_PER_JOB // design.n))
-    sizes = [min(size, count - start) for start in range(0, count, size)]
-    streams = np.random.SeedSequence(seed).spawn(len(sizes))
-    return np.concatenate(Parallel(n_jobs)(map(delayed(job), streams, sizes)))
+    rows: int
+    seed: int
+    n_jobs: int | None
+    progress: bool | None
+
+    def __call__(self, job: Job, count: int, work: _Work) -> Floats:
+        if count * self.rows > limits.SIMULATED_ROWS:
+            raise LimitError(
+                f"{count:,} studies of {self.rows:,} rows are past the limit of "
+                f"{limits.SIMULATED_ROWS:,} simulated rows. Lower simulations=."
+            )
+        size = max(1, min(work.per_job, _ENTRIES_PER_JOB // self.rows))
+        sizes = [min(size, count - start) for start in range(0, count, size)]
+        streams = np.random.SeedSequence(self.seed).spawn(len(sizes))
+        tasks = (partial(job, *part) for part in zip(streams, sizes, strict=True))
+        results = []
+        with Progress(work.title, self.progress) as bar:
+            bar.expect(count)
+            for done in spread(tasks, self.n_jobs, count * self.rows > work.long_rows):
+                results.append(done)
+                bar.advance(len(done))
+        return np.concatenate(results)
 
 
 def _mean_and_error(results: Floats) -> tuple[Floats, Floats]:
@@ -208,11 +236,3 @@ def _is_comparison(layout: Any) -> bool:
         isinstance(value, Mapping | str | os.PathLike) or hasattr(value, "columns")
         for value in layout.values()
     )
-
-
-def _check_options(alpha: float, simulations: int, n_jobs: int | None) -> None:
-    if not (isinstance(alpha, Real) and 0 < alpha < 1):
-        raise AnovaError(f"alpha is the level of the tests, between 0 and 1; it is {alpha!r}.")
-    whole_number("simulations", simulations, 2)
-    if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs != 0):
-        raise AnovaError(f"n_jobs is a number of workers, or -1 for every core; it is {n_jobs!r}.")

@@ -208,7 +208,7 @@ def _twin(term: Term, design: Design, earlier: Design) -> Term:
     """The earlier fit's row for a term. `patch`, nested in `treat`, answers to `treat:patch`."""
 
     def columns(term: Term) -> set[str]:
-        return {part.name for part in (*term.factors, *term.covariates)}
+        return {f.name for f in term.factors} | {c.name for c in term.covariates}
 
     def with_parents(term: Term, design: Design) -> set[str]:
         return columns(term).union(*(columns(design.term(name)) for name in term.within))

@@ -11,6 +11,7 @@ import bayesanova as ba
 from bayesanova.classical.moments import moment_variances
 from bayesanova.design.skeleton import skeleton_of
 from bayesanova.design.skeleton_spaces import Spans, Strata
+from bayesanova.linalg import span
 
 FORMULAS = [
     "a * b * c",
@@ -214,3 +215,14 @@ def test_many_covariates_equal_dense_least_squares():
     full = projection(design, map(indicators, design.terms))
     without = projection(design, [indicators(t) for t in design.terms if t.name != "x3"])
     assert result.table.ss["x3"] == pytest.approx(y @ (full - without) @ y, rel=1e-8)
+
+
+@pytest.mark.parametrize("formula", [FORMULAS[k] for k in (3, 5, 6, 8)])
+def test_the_sparse_path_of_large_designs_equals_the_dense_one(formula, monkeypatch):
+    data = random_table(8)
+    dense = analyse(formula, data, ss_type=3, weights="w")
+    monkeypatch.setattr(span, "_DENSE_ENTRIES", 0)
+    monkeypatch.setattr(span, "_CHUNK_ENTRIES", 20)
+    chunked = analyse(formula, data, ss_type=3, weights="w")
+    pd.testing.assert_frame_equal(chunked.table, dense.table, rtol=1e-9)
+    pd.testing.assert_series_equal(chunked.variances, dense.variances, rtol=1e-9)
