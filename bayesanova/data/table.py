@@ -117,9 +117,10 @@ class Column:
             remedy = "Write the column's numbers with a decimal point and no thousands separator"
         else:
             remedy = f"Correct the cell, or list '{cell[:40]}' in the option 'missing'"
-        groups = (
-            f" If the column holds groups, write C({self.name})." if self.kind == "mixed" else ""
-        )
+        groups = ""
+        if self.kind == "mixed" and 3 * len(self.spellings) <= 2 * len(self.codes):
+            written = self.name if self.name.isidentifier() else f"`{self.name}`"
+            groups = f" If the column holds groups, write C({written})."
         return AnovaError(
             f"Column '{self.name}' has '{cell[:40]}' in {self.rows.name(row)}, which cannot be "
             f"read as a number. {remedy}.{groups}"
