@@ -17,12 +17,23 @@ class Symptom(NamedTuple):
     statistic: its value in each data set, the observed one first; large values are the bad ones.
     finding:   what to say if the observed value is surprising.
     matters:   whether the difference is also large enough to care about.
+    broader:   the names of symptoms that are simpler accounts of the same fault.
     """
 
     name: str
     statistic: Floats
     finding: Note
     matters: bool
+    broader: tuple[str, ...] = ()
+
+
+def finding(code: str, text: str) -> Note:
+    return Note(f"check-{code}", text, serious=True)
+
+
+def stands_out(statistic: Floats) -> bool:
+    """Whether the observed value would be surprising if nothing else were tested."""
+    return bool(np.mean(statistic >= statistic[0]) <= THRESHOLD)
 
 
 def adjusted_p(kinds: Sequence[Sequence[Symptom]]) -> list[Floats]:
@@ -33,7 +44,7 @@ def adjusted_p(kinds: Sequence[Sequence[Symptom]]) -> list[Floats]:
     """
     scores = [np.array([_standardised(symptom.statistic) for symptom in kind]) for kind in kinds]
     worst = [score.max(axis=0) for score in scores]
-    smallest = np.min([_share_above(largest, largest) for largest in worst], axis=0)
+    smallest = np.array([_share_above(largest, largest) for largest in worst]).min(axis=0)
     return [
         _share_above(-smallest, -_share_above(largest, score[:, 0]))
         for score, largest in zip(scores, worst, strict=True)

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from bayesanova.bayes.diagnostics import ess_and_rhat
 from bayesanova.bayes.posterior import Posterior
+from bayesanova.checks.calibration import finding
 from bayesanova.design.design import Design
 from bayesanova.errors import listed
 from bayesanova.notes import Note
@@ -17,8 +17,7 @@ _MOST_DIVERGENT = 0.01
 
 def convergence(design: Design, posterior: Posterior) -> tuple[pd.DataFrame, list[Note]]:
     """ESS and R-hat of each row's σ, or of its s if it has none, and any findings."""
-    draws = np.where(np.isnan(posterior.sigma), posterior.finite["projected"], posterior.sigma)
-    ess, rhat = ess_and_rhat(draws)
+    ess, rhat = (values[: len(design.row_names)] for values in posterior.diagnostics)
     table = pd.DataFrame({"ess": ess, "rhat": rhat}, list(design.row_names))
     findings = []
     if (poor := ~((rhat <= _WORST_RHAT) & (ess >= _LEAST_ESS))).any():
@@ -28,11 +27,11 @@ def convergence(design: Design, posterior: Posterior) -> tuple[pd.DataFrame, lis
             f"{worst['rhat'].max():.2f} and ESS down to {worst['ess'].min():.0f}. Leave draws= "
             "out to sample until they do, or ask for more draws."
         )
-        findings.append(Note("check-convergence", text, serious=True))
-    if posterior.divergences > _MOST_DIVERGENT * draws[..., :1].size:
+        findings.append(finding("convergence", text))
+    if posterior.divergences > _MOST_DIVERGENT * posterior.sigma[..., 0].size:
         text = (
             f"NUTS diverged in {posterior.divergences:,} draws, so part of the posterior may be "
             'missing. Use sampler="collapsed" if the model allows, or tighter priors.'
         )
-        findings.append(Note("check-divergences", text, serious=True))
+        findings.append(finding("divergences", text))
     return table, findings

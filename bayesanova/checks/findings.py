@@ -5,8 +5,8 @@ from typing import Self
 
 import pandas as pd
 
-from bayesanova.checks import serial, shape, spread
-from bayesanova.checks.calibration import THRESHOLD, Symptom, adjusted_p
+from bayesanova.checks import binary, serial, shape, spread
+from bayesanova.checks.calibration import THRESHOLD, Symptom, adjusted_p, stands_out
 from bayesanova.checks.convergence import convergence
 from bayesanova.checks.priors import leaning
 from bayesanova.checks.replicates import Replicates, replicate
@@ -15,8 +15,17 @@ from bayesanova.estimates.drawn import Drawn
 from bayesanova.notes import Note
 from bayesanova.tables.sections import Printable, Section
 
-_KINDS = (spread.spread, shape.tails, shape.dispersion, shape.zeros, shape.bounds, serial.serial)
+_KINDS = (
+    spread.spread,
+    shape.tails,
+    shape.dispersion,
+    shape.zeros,
+    shape.bounds,
+    binary.lack_of_fit,
+    serial.serial,
+)
 _FEWEST_RESIDUALS = 4
+_SEVERAL = "One fault can show in several ways, so try one remedy and check again."
 
 
 class Findings(Printable, tuple[Note, ...]):
@@ -47,7 +56,7 @@ class Findings(Printable, tuple[Note, ...]):
         return type(self), (tuple(self), self.p, self.rows, self._scope)
 
     def sections(self) -> list[Section]:
-        verdict = [] if self else ["Nothing stands out."]
+        verdict = {0: ["Nothing stands out."], 1: []}.get(len(self), [_SEVERAL])
         sections = [Section("Checks", [self._scope, *verdict], notes=tuple(self))]
         if self.rows is not None:
             text = (
@@ -62,9 +71,7 @@ def check(estimates: Estimates) -> Findings:
     """See `Result.check`."""
     data = replicate(estimates)
     tested = _tested(data)
-    surprising = [symptom for symptom, p in tested if p <= THRESHOLD and symptom.matters]
-    repeats = spread.explained(estimates, [symptom.name for symptom in surprising])
-    findings = [symptom.finding for symptom in surprising if symptom.name not in repeats]
+    findings = _reported(tested)
     rows = None
     if isinstance(estimates, Drawn) and estimates.design.row_names:
         mixing, unmixed = convergence(estimates.design, estimates.posterior)
@@ -88,9 +95,22 @@ def _tested(data: Replicates) -> list[tuple[Symptom, float]]:
     ]
 
 
+def _reported(tested: list[tuple[Symptom, float]]) -> list[Note]:
+    """The surprising symptoms, each told as the broadest one that accounts for it."""
+    by_name = {symptom.name: symptom for symptom, _ in tested}
+
+    def told(symptom: Symptom) -> list[Note]:
+        broader = [by_name[name] for name in symptom.broader if name in by_name]
+        shown = [other for other in broader if other.matters and stands_out(other.statistic)]
+        return [note for other in shown for note in told(other)] or [symptom.finding]
+
+    surprising = [symptom for symptom, p in tested if p <= THRESHOLD and symptom.matters]
+    return list(dict.fromkeys(note for symptom in surprising for note in told(symptom)))
+
+
 def _scope(data: Replicates, comparisons: int) -> str:
     if not comparisons:
-        return "The data leave nothing that could be compared with simulations from the fit."
+        return "The model can reproduce any such data, so simulations from it can reveal no fault."
     some = len(data.rows) < data.design.n
     return (
         f"{f'A sample of {len(data.rows):,} rows was' if some else 'The data were'} compared with "

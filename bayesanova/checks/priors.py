@@ -9,6 +9,7 @@ import pandas as pd
 from bayesanova.arrays import Floats
 from bayesanova.bayes.posterior import Posterior
 from bayesanova.bayes.specification import Specification
+from bayesanova.checks.calibration import finding
 from bayesanova.notes import Note
 from bayesanova.priors import (
     HalfCauchy,
@@ -32,8 +33,8 @@ def sd_log_prior(
     """The log prior density of a row's SD, up to a constant; a pooled scale is at its median."""
     prior = specification.sd_priors[name]
     if isinstance(prior, PooledHalfCauchy):
-        scale = np.median(posterior.extras["pooled_scale"]) / specification.design.term(name).unit
-        prior = HalfCauchy(float(scale))
+        pooled = np.median(posterior.extras["pooled_scale"]) / specification.design.term(name).unit
+        prior = HalfCauchy(float(pooled))
     density: Any
     match prior:
         case HalfStudentT(nu, scale):
@@ -99,7 +100,7 @@ def _elasticity(values: Floats, tighter: Floats, own: Floats) -> float:
 def _slopes(
     specification: Specification, posterior: Posterior
 ) -> Iterator[tuple[str, float, float]]:
-    """Each slope's posterior variance as a share of its prior's, and their distance in prior SDs."""
+    """Each slope's posterior variance over its prior's, and their distance in prior SDs."""
     design = specification.design
     places = [design.slices[term.name].start for term in design.covariate_terms]
     if places:
@@ -114,4 +115,4 @@ def _slopes(
 
 def _finding(trouble: str, name: str) -> Note:
     remedy = f'Refit with a wider prior, through priors={{"{name}": ...}}, and report what changes.'
-    return Note("check-prior", f"{trouble} {remedy}", serious=True)
+    return finding("prior", f"{trouble} {remedy}")

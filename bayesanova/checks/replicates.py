@@ -14,11 +14,12 @@ import numpy as np
 from bayesanova.arrays import Floats, Ints
 from bayesanova.design.design import Design
 from bayesanova.estimates.base import Estimates
+from bayesanova.estimates.nesting import Nesting
 from bayesanova.estimates.residuals import noise_sd, per_trial
 from bayesanova.linalg.blocks import Block, constant, maximal, renumber
 from bayesanova.linalg.span import Span
 
-MOST_ROWS = 8_000
+_MOST_ROWS = 8_000
 _RUN_OF_ROWS = 40
 _VALUES = 1_000_000
 _FEWEST, _MOST = 200, 1_000
@@ -36,12 +37,17 @@ class Replicates:
     """
 
     design: Design
+    nesting: Nesting
     rows: Ints
     eta: Floats
     sd: Floats
     responses: Floats
     errors: Floats
     residuals: Floats
+
+    @property
+    def is_binary(self) -> bool:
+        return self.design.family.support == "successes" and bool(self.design.size.max() <= 1)
 
     @cached_property
     def informative(self) -> Ints:
@@ -81,18 +87,19 @@ def replicate(estimates: Estimates) -> Replicates:
     root = family.link.slope(eta) / sd
     root = np.maximum(root / root.max(), 1e-4)
     residuals = root * Span(_refitted_blocks(design, rows), root**2).residuals(errors / root)
-    return Replicates(design, rows, eta, sd, responses, errors, residuals)
+    return Replicates(design, estimates.nesting, rows, eta, sd, responses, errors, residuals)
 
 
 def _chosen_rows(design: Design, rng: np.random.Generator) -> Ints:
     """All the rows, or random runs of them that keep the finest batch's levels together."""
-    if design.n <= MOST_ROWS:
+    if design.n <= _MOST_ROWS:
         return np.arange(design.n)
     batches = [term for term in design.batches if 2 * term.levels <= design.n]
     finest = max((t.block for t in batches), key=lambda b: b.levels, default=constant(design.n))
     order = np.argsort(finest.codes, kind="stable")
-    runs = rng.choice(design.n // _RUN_OF_ROWS, MOST_ROWS // _RUN_OF_ROWS, replace=False)
-    return np.sort(order[(runs[:, None] * _RUN_OF_ROWS + np.arange(_RUN_OF_ROWS)).ravel()])
+    runs = rng.choice(design.n // _RUN_OF_ROWS, _MOST_ROWS // _RUN_OF_ROWS, replace=False)
+    places: Ints = (runs[:, None] * _RUN_OF_ROWS + np.arange(_RUN_OF_ROWS)).ravel()
+    return np.sort(order[places])
 
 
 def _refitted_blocks(design: Design, rows: Ints) -> list[Block]:

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesanova.arrays import Floats
-from bayesanova.checks.calibration import Symptom
+from bayesanova.checks.calibration import Symptom, finding
 from bayesanova.checks.replicates import Replicates
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Factor, Term
 from bayesanova.estimates.nesting import factor_names
 from bayesanova.linalg.blocks import Block, constant, cross
-from bayesanova.notes import Note
 
 _TIME_WORDS = re.compile(
     "time|date|day|week|month|year|hour|minute|visit|period|phase|session|wave"
@@ -22,7 +21,7 @@ _SHORTEST_SERIES = 3
 
 
 def serial(data: Replicates) -> Iterator[Symptom]:
-    """The lag-one correlation along each ordered column, within the batch that it is a series of."""
+    """The lag-one correlation along each ordered column, within each series."""
     values = data.standardised
     for name, times in _ordered_columns(data.design):
         times = times[data.rows[data.informative]]
@@ -46,8 +45,7 @@ def serial(data: Replicates) -> Iterator[Symptom]:
             f"more than the model expects, so intervals may be too narrow. {remedy}, or add "
             "autocorrelated errors to the model from build_model()."
         )
-        finding = Note("check-serial", text, serious=True)
-        yield Symptom(f"correlation along {name}", lagged, finding, excess > 0.1)
+        yield Symptom(f"correlation along {name}", lagged, finding("serial", text), excess > 0.1)
 
 
 def _ordered_columns(design: Design) -> Iterator[tuple[str, Floats]]:
@@ -58,7 +56,7 @@ def _ordered_columns(design: Design) -> Iterator[tuple[str, Floats]]:
         if is_time or name in fixed:
             places = _label_numbers(factor)
             if is_time or places is not None:
-                yield name, (np.arange(factor.levels) if places is None else places)[factor.codes]
+                yield name, factor.codes.astype(float) if places is None else places[factor.codes]
     numeric = {column: None for c in design.covariates.values() for column in c.expression.columns}
     for name in numeric:
         if name not in design.factors:

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesanova.arrays import Floats
-from bayesanova.checks.calibration import Symptom
+from bayesanova.checks.calibration import Symptom, finding
 from bayesanova.checks.replicates import Replicates
-from bayesanova.checks.spread import log_or_root
-from bayesanova.notes import Note
+from bayesanova.checks.spread import HEAVY_TAILS, log_or_root
 from bayesanova.tables.numbers import number
 
 # The share of rows at an extreme value that shows it to be a floor or a ceiling.
@@ -31,7 +30,7 @@ def tails(data: Replicates) -> Iterator[Symptom]:
         f"The residuals are skewed to the {'right' if excess[0] > 0 else 'left'}: their skewness "
         f"is {skewness[0]:.2f} where the model gives about {abs(skewness[1:].mean()):.1f}. {remedy}"
     )
-    yield Symptom("skewness", np.abs(excess), _finding("skew", text), abs(excess[0]) > 0.4)
+    yield Symptom("skewness", np.abs(excess), finding("skew", text), abs(excess[0]) > 0.4)
     if family.name == "student_t":
         return
     kurtosis = np.maximum(np.einsum("ij,ij->i", squares, squares) / values.shape[1], 1)
@@ -43,7 +42,7 @@ def tails(data: Replicates) -> Iterator[Symptom]:
         'rows for errors, or use anova(..., family="student_t"), which gives them less weight.'
     )
     matters = kurtosis[0] > 1.25 * np.median(kurtosis[1:])
-    yield Symptom("heavy tails", np.log(kurtosis), _finding("tails", text), matters)
+    yield Symptom(HEAVY_TAILS, np.log(kurtosis), finding("tails", text), matters)
 
 
 def dispersion(data: Replicates) -> Iterator[Symptom]:
@@ -51,7 +50,7 @@ def dispersion(data: Replicates) -> Iterator[Symptom]:
     design, family = data.design, data.design.family
     is_binomial = family.support == "successes"
     is_free = any(term.levels == design.n for term in design.batches) or family.shape is not None
-    if family.is_continuous or is_free or (is_binomial and design.size.max() <= 1):
+    if family.is_continuous or is_free or data.is_binary:
         return
     squares = np.maximum(np.einsum("ij,ij->i", data.residuals, data.residuals), 1e-12)
     ratio = squares[0] / squares[1:].mean()
@@ -70,13 +69,13 @@ def dispersion(data: Replicates) -> Iterator[Symptom]:
     )
     roots = np.cbrt(squares)
     statistic = np.abs(roots - np.median(roots))
-    yield Symptom("dispersion", statistic, _finding("dispersion", text), not 0.8 < ratio < 1.15)
+    yield Symptom("dispersion", statistic, finding("dispersion", text), not 0.8 < ratio < 1.15)
 
 
 def zeros(data: Replicates) -> Iterator[Symptom]:
     """The number of zero counts, against the number that each data set's own refit expects."""
-    design, family = data.design, data.design.family
-    if family.is_continuous or (family.support == "successes" and design.size.max() <= 1):
+    family = data.design.family
+    if family.is_continuous or data.is_binary:
         return
     is_zero = data.responses == 0
     # The covariance of being zero with a row's error says how a refit moves the expected zeros.
@@ -97,7 +96,7 @@ def zeros(data: Replicates) -> Iterator[Symptom]:
         f"{max(observed - excess[0], 0):,.0f}. {remedy}"
     )
     matters = abs(excess[0]) > max(0.01 * len(data.rows), 0.1 * observed, 1)
-    yield Symptom("zeros", np.abs(excess), _finding("zeros", text), matters)
+    yield Symptom("zeros", np.abs(excess), finding("zeros", text), matters)
 
 
 def bounds(data: Replicates) -> Iterator[Symptom]:
@@ -114,7 +113,10 @@ def bounds(data: Replicates) -> Iterator[Symptom]:
     sides = {f"below {low:g}": below[1:].mean(), f"above {high:g}": above[1:].mean()}
     where = " or ".join(side for side, share in sides.items() if share > 0.1 * outside.mean())
     if above.mean() > 0.1 * outside.mean():
-        remedy = 'If it counts successes use family="binomial"; otherwise try a logit of its share.'
+        remedy = (
+            'If it counts successes, use family="binomial". Otherwise a logit of its share of the '
+            "range may help; the means are little affected, but predictions near the ends are."
+        )
     elif low == 0 and design.family.has_residual:
         remedy = f"Try {log_or_root(data)}."
     else:
@@ -125,7 +127,7 @@ def bounds(data: Replicates) -> Iterator[Symptom]:
         f"{outside[1:].mean():.0%} of simulated values lie {where}, outside the range that "
         f"'{design.observed.name}' evidently has{piled}. {remedy}"
     )
-    yield Symptom("range", -outside, _finding("range", text), outside[1:].mean() > 0.01)
+    yield Symptom("range", -outside, finding("range", text), bool(outside[1:].mean() > 0.01))
 
 
 def _evident_range(y: Floats, is_untransformed: bool) -> tuple[float, float]:
@@ -141,7 +143,3 @@ def _evident_range(y: Floats, is_untransformed: bool) -> tuple[float, float]:
     if len(counts) > 1 and counts[-1] >= max(piled, counts[-2] / 2):
         high = float(y.max())
     return low, high
-
-
-def _finding(code: str, text: str) -> Note:
-    return Note(f"check-{code}", text, serious=True)

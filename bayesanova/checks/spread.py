@@ -1,68 +1,87 @@
 """Whether the residuals spread alike across groups and across fitted values."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from bayesanova.arrays import Floats
-from bayesanova.checks.calibration import Symptom
+from bayesanova.checks.calibration import Symptom, finding, stands_out
 from bayesanova.checks.replicates import Replicates
 from bayesanova.design.terms import Factor
-from bayesanova.estimates.base import Estimates
-from bayesanova.linalg.blocks import parents, sparse
+from bayesanova.linalg.blocks import Block, parents, sparse
 from bayesanova.notes import Note
 from bayesanova.tables.numbers import number
 
+HEAVY_TAILS = "heavy tails"
 _NAME = "spread by {}"
 _FEWEST_ROWS_PER_LEVEL = 3
+# In a smaller group one outlier enlarges every residual.
+_FEWEST_ROWS_TO_DILUTE = 10
 _RATIO_THAT_MATTERS = 1.3
+# Of the variation in the residuals' sizes.
+_SHARE_THAT_MATTERS = 0.004
+_NO_VARIANCE = 1e-8
 
 
 def spread(data: Replicates) -> Iterator[Symptom]:
-    """Levene's statistic on the residuals for each factor, and their trend with the mean."""
+    """Differences of spread between each factor's levels, and its trend with the mean."""
     design = data.design
     if not design.family.is_continuous:
         return
-    sizes = np.abs(data.standardised)
+    # Roots keep a few outliers from passing for a difference of spread.
+    sizes = np.sqrt(np.abs(data.standardised))
     sizes -= sizes.mean(axis=1, keepdims=True)
-    total = np.maximum(np.einsum("ij,ij->i", sizes, sizes), 1e-12)
+    sizes /= np.sqrt(np.maximum(np.einsum("ij,ij->i", sizes, sizes), 1e-12))[:, None]
+    squares = data.standardised**2
     for factor in design.factors.values():
         groups = data.within(factor.block)
         is_modelled = design.sigma_by and parents(design.sigma_by.block, factor.block) is not None
         if not is_modelled and 1 < groups.levels <= len(groups.codes) / _FEWEST_ROWS_PER_LEVEL:
-            between = (sizes @ sparse([groups])) ** 2 @ (1 / groups.sums())
-            finding = _group_finding(data, factor, between)
-            yield Symptom(_NAME.format(factor.name), np.cbrt(between / total), *finding)
+            yield _by_group(data, factor, groups, sizes, squares)
 
     eta = data.eta[data.informative]
     if np.ptp(eta) > 0:
         ranks = np.sort(eta).searchsorted(eta) / len(eta)
         ranks -= ranks.mean()
-        trend = sizes @ ranks / np.sqrt(total * (ranks @ ranks))
-        yield Symptom("spread with the mean", np.abs(trend), *_trend_finding(data, ranks))
+        yield Symptom("spread with the mean", np.abs(sizes @ ranks), *_trend_finding(data, ranks))
 
 
-def _group_finding(data: Replicates, factor: Factor, between: Floats) -> tuple[Note, bool]:
-    design, rows = data.design, data.rows[data.informative]
-    groups = data.within(factor.block)
-    counts = groups.sums()
-    sd = np.sqrt(groups.sums(data.standardised[0] ** 2) / counts)
+def _by_group(
+    data: Replicates, factor: Factor, groups: Block, sizes: Floats, squares: Floats
+) -> Symptom:
+    """Bartlett's statistic finds the misfit. It also responds to heavy tails, so the factor is
+    blamed only if an ANOVA of the residuals' sizes, after Levene, agrees."""
+    members, counts = sparse([groups]), groups.sums()
+    variances = np.maximum(squares @ members / counts, _NO_VARIANCE)
+    bartlett = np.cbrt(-np.log(variances) @ counts)
+    explained = (sizes @ members) ** 2 @ (1 / counts)
+    agrees = stands_out(explained) and explained[0] - explained[1:].mean() > _SHARE_THAT_MATTERS
+
     # A level with very few rows has too rough an SD to quote.
     quoted = np.flatnonzero(counts >= min(np.sort(counts)[-2], _FEWEST_ROWS_PER_LEVEL))
-    low, high = quoted[sd[quoted].argmin()], quoted[sd[quoted].argmax()]
-    labels = [factor.labels[factor.codes[rows[groups.representatives()[k]]]] for k in (low, high)]
-    if sd[high] > 100 * sd[low]:
-        size = f"it is next to nothing in '{labels[0]}' and greatest in '{labels[1]}'"
-    else:
-        size = f"the SD in '{labels[1]}' is {number(sd[high] / sd[low], 2)} times that in '{labels[0]}'"
+    ends = quoted[np.argsort(variances[0, quoted])[[0, -1]]]
+    rows = data.rows[data.informative[groups.representatives()[ends]]]
+    calm, wild = (factor.labels[code] for code in factor.codes[rows])
+    least, most = variances[0, ends]
+    ratio = np.sqrt(most / least)
+    size = f"the SD in '{wild}' is {number(ratio, 2)} times that in '{calm}'"
     remedy = f'Give each level its own residual SD with anova(..., sigma_by="{factor.name}").'
-    if not design.family.has_residual:
-        remedy = f'Analyse log({design.observed.name}) with sigma_by="{factor.name}".'
+    if not data.design.family.has_residual:
+        remedy = f'Analyse log({data.design.observed.name}) with sigma_by="{factor.name}".'
+    if least <= _NO_VARIANCE:
+        size = f"it is greatest in '{wild}', and there is none in '{calm}'"
+        remedy += " A level without any must first be merged or left out."
     text = f"The residual spread differs between the levels of '{factor.name}': {size}. {remedy}"
-    # The SD among the levels' spreads, less what chance gives, as a share of the typical spread.
-    excess = np.sqrt(max(between[0] - between[1:].mean(), 0) / len(rows))
-    matters = sd[high] > _RATIO_THAT_MATTERS * sd[low] and excess > 0.04
-    return Note("check-spread", text, serious=True), bool(matters)
+    broader = [*map(_NAME.format, data.nesting.parents[factor.name])]
+    if counts.mean() < _FEWEST_ROWS_TO_DILUTE:
+        broader.append(HEAVY_TAILS)
+    return Symptom(
+        _NAME.format(factor.name),
+        bartlett,
+        finding("spread", text),
+        agrees and ratio > _RATIO_THAT_MATTERS,
+        tuple(broader),
+    )
 
 
 def _trend_finding(data: Replicates, ranks: Floats) -> tuple[Note, bool]:
@@ -81,7 +100,7 @@ def _trend_finding(data: Replicates, ranks: Floats) -> tuple[Note, bool]:
         f"The residual spread {'grows' if high > low else 'shrinks'} with the fitted value, by a "
         f"factor of {number(ratio, 2)} between the lower and the upper half. {remedy}"
     )
-    return Note("check-spread-mean", text, serious=True), bool(ratio > _RATIO_THAT_MATTERS)
+    return finding("spread-mean", text), bool(ratio > _RATIO_THAT_MATTERS)
 
 
 def log_or_root(data: Replicates) -> str:
@@ -94,12 +113,3 @@ def log_or_root(data: Replicates) -> str:
     if (y == np.rint(y)).all():
         return f'{options} as the response, or family="negative_binomial" if it is a count'
     return f"{options} as the response" + (', or family="gamma"' if y.min() > 0 else "")
-
-
-def explained(estimates: Estimates, names: Collection[str]) -> set[str]:
-    """The symptoms that would only repeat one of `names`: a nested factor's, after its parent's."""
-    return {
-        _NAME.format(factor)
-        for factor, outer in estimates.nesting.parents.items()
-        if any(_NAME.format(parent) in names for parent in outer)
-    }

@@ -130,8 +130,8 @@ class _Reader:
         places = _places(labels, factor.labels)
         if (is_new := places[codes] < 0).any() and not new_levels:
             label = labels[codes[is_new.argmax()]]
-            what = f"level of '{factor.name}' in the fit, as {self._first(is_new)} has, called"
-            raise AnovaError(f"{unknown(what, label, factor.labels)} {remedy}")
+            error = unknown(f"level of '{factor.name}' called", label, factor.labels)
+            raise AnovaError(f"The fit cannot predict {self._first(is_new)}. {error} {remedy}")
         new = np.flatnonzero(places < 0)
         places[new] = factor.levels + np.arange(len(new))
         return Factor(factor.name, places[codes], (*factor.labels, *(labels[k] for k in new)))

@@ -11,7 +11,7 @@ from bayesanova.arrays import Bools, Floats, Ints
 from bayesanova.design.design import Design
 from bayesanova.design.new_rows import NewRows
 from bayesanova.design.terms import Term
-from bayesanova.linalg.blocks import Block, constant, cross, sparse
+from bayesanova.linalg.blocks import Block, constant, cross, renumber, sparse
 
 type Sparse = Any
 
@@ -53,12 +53,14 @@ class Combinations:
         """Weighted sums of the rows."""
         return replace(self, mix=weights @ self.mix)
 
-    def centred_within(self, groups: Block) -> "Combinations":
-        """Each row less the mean of its group."""
-        members = sparse([groups])
-        means = sparse([groups._replace(values=1 / groups.sums()[groups.codes])]).T @ self.mix
-        mix = hstack([self.mix, -members], format="csr")
-        return replace(self, mix=mix, basis=vstack([self.basis, means @ self.basis], format="csr"))
+    def plus_group_means(self, groupings: Sequence[tuple[Block, int]]) -> "Combinations":
+        """Each row plus, for each grouping, a multiple of the mean of its group."""
+        mixes, bases = [self.mix], [self.basis]
+        for groups, multiple in groupings:
+            shares = sparse([groups._replace(values=1 / groups.sums()[groups.codes])])
+            mixes.append(multiple * sparse([groups]))
+            bases.append(shares.T @ self.mix @ self.basis)
+        return replace(self, mix=hstack(mixes, format="csr"), basis=vstack(bases, format="csr"))
 
     def matrix(self) -> Sparse:
         """The weights of the coefficients."""
@@ -99,11 +101,10 @@ def direct(term: Term | None, use: Block) -> Part:
 
 def pruned(matrix: Sparse) -> tuple[Sparse, Ints]:
     """A CSR array without its empty columns, and the columns that remain."""
-    used = np.zeros(matrix.shape[1], dtype=bool)
-    used[matrix.indices] = True
-    columns = np.flatnonzero(used)
-    parts = (matrix.data, (used.cumsum() - 1)[matrix.indices], matrix.indptr)
-    return csr_array(parts, shape=(matrix.shape[0], len(columns))), columns
+    used = renumber(matrix.indices, max(matrix.shape[1], 1))
+    parts = (matrix.data, used.codes, matrix.indptr)
+    smaller = csr_array(parts, shape=(matrix.shape[0], used.levels))
+    return smaller, matrix.indices[used.representatives()]
 
 
 def chunks(costs: Floats | Ints, budget: float) -> list[slice]:

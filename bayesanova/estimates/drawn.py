@@ -14,7 +14,7 @@ from bayesanova.design.terms import Term
 from bayesanova.errors import listed
 from bayesanova.estimates import shares
 from bayesanova.estimates.base import Estimates, State, labels_of
-from bayesanova.estimates.combinations import Combinations, at_rows, pruned
+from bayesanova.estimates.combinations import Combinations, Sparse, at_rows, pruned
 from bayesanova.estimates.comparisons import Comparisons
 from bayesanova.estimates.quantiles import affordable_draws, interval_table, runs
 from bayesanova.estimates.residuals import per_trial
@@ -22,6 +22,9 @@ from bayesanova.estimates.scales import Transform
 from bayesanova.notes import Note
 
 _DISTINCT_NORMALS = 256
+# Turning draws × coefficients on its side is quick only in pieces that fit the cache.
+_DRAWS_AT_ONCE = 16
+_VALUES_AT_ONCE = 2**16
 
 
 class Drawn(Estimates):
@@ -44,7 +47,7 @@ class Drawn(Estimates):
 
     def _thinned(self, draws: Floats) -> Floats:
         """The draws that go with the coefficients', with the chains end to end."""
-        return draws[:, :: self.posterior.thin].reshape(-1, *draws.shape[2:])
+        return np.concatenate(draws[:, :: self.posterior.thin])
 
     @cached_property
     def _sigma(self) -> Floats:
@@ -162,24 +165,33 @@ class Drawn(Estimates):
 
     def _evaluator(self, rows: Combinations, used: Ints) -> Callable[[slice | Ints], Floats]:
         """A function from some of the rows to their draws, as rows × draws."""
-        mix, needed = pruned(rows.mix)
-        basis = rows.basis[needed]
-        seen, columns = pruned(basis[:, : rows.seen])
-        known = seen @ self._coefficients[np.ix_(used, columns)].T
+        seen = rows.basis[:, : rows.seen]
+        filled = np.flatnonzero(np.diff(seen.indptr))
+        mix, needed = pruned(rows.mix[:, filled])
+        known = self._times_draws(seen[filled[needed]], used)
         new = [
-            (basis[:, own], self._new_levels(self.design.term(name), own, used))
+            (rows.basis[:, own], self._new_levels(self.design.term(name), own, used))
             for name, own in rows.unseen.items()
         ]
 
         def values(run: slice | Ints) -> Floats:
             total: Floats = mix[run] @ known
-            for weights, draw in new:
-                some, averages = pruned(mix[run])
-                weights, levels = pruned(weights[averages])
+            for basis, draw in new:
+                some, averages = pruned(rows.mix[run])
+                weights, levels = pruned(basis[averages])
                 total += some @ (weights @ draw(levels))
             return total
 
         return values
+
+    def _times_draws(self, weights: Sparse, used: Ints) -> Floats:
+        weights, columns = pruned(weights)
+        product = np.empty((weights.shape[0], len(used)))
+        step = max(_DRAWS_AT_ONCE, _VALUES_AT_ONCE // (len(columns) + 1))
+        for start in range(0, len(used), step):
+            some = slice(start, start + step)
+            product[:, some] = weights @ self._coefficients[used[some, None], columns].T
+        return product
 
     def _new_levels(self, term: Term, own: slice, used: Ints) -> Callable[[Ints], Floats]:
         """A function from new levels of a batch to their draws, the same whenever it is asked."""

@@ -1,5 +1,6 @@
 """The intercept and slopes, and the levels of a batch."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -55,7 +56,7 @@ def _deviations(nesting: Nesting, term: Term, centred: bool) -> Combinations:
         for other in design.batches
         if not other.random
         and set(other.covariates) >= set(term.covariates)
-        and set(factor_names(term)) <= {*factor_names(other), *_coarser_factors(nesting, other)}
+        and set(factor_names(term)) <= _set_by(nesting, other)
     ]
     parts: list[Part] = []
     for other in finer:
@@ -64,25 +65,33 @@ def _deviations(nesting: Nesting, term: Term, centred: bool) -> Combinations:
             nesting, grid, [replace(other, covariates=further)], centred and not term.covariates
         )
         parts.append(part._replace(term=other))
-    rows = assemble(design, parts)
-    for names in _margins(nesting, term):
-        rows = rows.centred_within(grid.cells.only(names).groups())
+    # Inclusion and exclusion: take off each margin's means, and put back what two of them share.
+    signs: Counter[frozenset[str]] = Counter()
+    for margin in _margins(nesting, term):
+        for names, sign in list(signs.items()):
+            signs[names & margin] -= sign
+        signs[margin] -= 1
+    rows = assemble(design, parts).plus_group_means(
+        [(grid.cells.only(sorted(names)).groups(), sign) for names, sign in signs.items() if sign]
+    )
     return rows.take(Cells.of(term).matches(grid.cells)[1])
 
 
-def _coarser_factors(nesting: Nesting, term: Term) -> list[str]:
-    return [*nesting.implied(term), *(k for f in term.factors for k in nesting.coarser[f.name])]
+def _set_by(nesting: Nesting, term: Term) -> frozenset[str]:
+    """The factors that a level of the term determines."""
+    own = factor_names(term)
+    return frozenset(own).union(nesting.implied(term), *(nesting.coarser[name] for name in own))
 
 
-def _margins(nesting: Nesting, term: Term) -> Iterator[list[str]]:
+def _margins(nesting: Nesting, term: Term) -> Iterator[frozenset[str]]:
     """The factors of each largest fixed margin within which a batch's effects sum to zero."""
     design = nesting.design
     above = [other for other in map(design.term, term.within) if not other.random]
     covered = {name for other in above for name in other.within}
-    yield from (factor_names(other) for other in above if other.name not in covered)
+    yield from (_set_by(nesting, other) for other in above if other.name not in covered)
     common = [set(other.covariates) for other in design.covariate_terms]
     if not above and (not term.covariates or set(term.covariates) in common):
-        yield []
+        yield frozenset()
 
 
 def _table(estimates: Estimates, rows: Combinations, index: pd.Index, prob: float) -> pd.DataFrame:

@@ -75,4 +75,4 @@ class Adjustment:
 
 def _places(values: Ints) -> Iterator[tuple[int, Ints]]:
     """Each distinct value, with where it occurs."""
-    return iter(pd.Series(values).groupby(values).indices.items())
+    yield from pd.Series(values).groupby(values).indices.items()

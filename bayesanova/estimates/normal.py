@@ -81,7 +81,8 @@ class Normal(Estimates):
             )
         alpha = 2 * tail_of(prob)
         moments, adjustment, known = self._contrasts(rows, comparisons, back)
-        critical, p = np.full((2, len(comparisons)), np.nan)
+        # Levels of a batch whose variance is zero differ by exactly nothing.
+        critical, p = np.zeros(len(comparisons)), np.where(moments.se == 0, 1.0, np.nan)
         critical[known] = adjustment.critical(alpha, moments.df[known])
         p[known] = adjustment.p(moments.estimate[known] / moments.se[known], moments.df[known])
         table = moments.table(critical).assign(p=p)

@@ -30,7 +30,7 @@ def noise_sd(family: Family, eta: Floats, size: Floats, sd: Any, shape: float) -
             variance = mean**2 / (shape * size)
         case _:
             variance = sd**2 / size
-    return np.sqrt(np.maximum(variance, np.finfo(float).tiny))
+    return np.asarray(np.sqrt(np.maximum(variance, np.finfo(float).tiny)))
 
 
 def row_residuals(

@@ -48,7 +48,7 @@ def to_response(design: Design, scale: str = "response") -> Transform | None:
         return None
 
     def back(eta: Any) -> Any:
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             return link.inverse(eta) if undo is None else undo(link.inverse(eta))
 
     return back

@@ -24,6 +24,10 @@ def share_draws(design: Design, posterior: Posterior) -> Floats:
 
 
 def shares(design: Design, posterior: Posterior, prob: float) -> pd.DataFrame:
+    if not design.row_names:
+        raise AnovaError(
+            "The model has only an intercept, so there is nothing to share. Add a term."
+        )
     notes = []
     if slopes := [term.name for term in design.terms if term.covariates]:
         text = f"The slopes of {listed(slopes)} count per SD of their covariate."
