@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import combinations, pairwise
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from bayesanova.tables.sections import Section
@@ -62,11 +62,16 @@ def _structure(design: Design) -> list[str]:
             for outer in term.within
             if outer not in hidden and not set(design.term(outer).factors) <= own
         ]
-    crossed = [
-        f"{a.name} × {b.name}"
-        for a, b in combinations(single, 2)
-        if (a.random or b.random) and a.name not in b.within and b.name not in a.within
-    ]
+    crossed = []
+    for k, batch in enumerate(single):
+        others = [
+            other.name
+            for j, other in enumerate(single)
+            if (j > k or not other.random) and batch.name not in other.within
+            if other.name not in batch.within
+        ]
+        if batch.random and others:
+            crossed.append(f"{batch.name} with {' and '.join(others)}")
     roles = [
         line(role, [term.name for term in design.terms if term.random == is_random])
         for role, is_random in (("Fixed", False), ("Random", True))

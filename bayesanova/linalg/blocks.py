@@ -23,6 +23,8 @@ class Block(NamedTuple):
         """Z'v, with v all ones if None."""
         if self.values is not None:
             vector = self.values if vector is None else self.values * vector
+        if self.levels == 1:
+            return np.array([len(self.codes) if vector is None else vector.sum()], dtype=np.float64)
         return np.bincount(self.codes, vector, self.levels).astype(np.float64, copy=False)
 
     def times(self, coefficients: Floats) -> Floats:
@@ -72,6 +74,8 @@ def parents(fine: Block, coarse: Block) -> Ints | None:
     if coarse.levels > fine.levels:
         return None
     parent = np.zeros(fine.levels, dtype=np.intp)
+    if coarse.levels == 1:
+        return parent
     # Crossed groupings nearly always show themselves within the first few rows.
     for rows in (slice(2048), slice(None))[len(fine.codes) <= 2048 :]:
         parent[fine.codes[rows]] = coarse.codes[rows]

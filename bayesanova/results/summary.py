@@ -16,7 +16,7 @@ from bayesanova.errors import LimitError, listed, unknown
 from bayesanova.estimates.quantiles import interval_points
 from bayesanova.linalg.rank import rank
 from bayesanova.notes import Note
-from bayesanova.tables.numbers import interval
+from bayesanova.tables.numbers import intervals
 from bayesanova.tables.sections import Section
 
 SUMMARY_COLUMNS = ("s", "s_low", "s_high", "sigma", "sigma_low", "sigma_high", "ess", "rhat")
@@ -103,7 +103,9 @@ def table_sections(specification: Specification, posterior: Posterior) -> list[S
     design = specification.design
 
     def cells(draws: Floats) -> list[str]:
-        return ["" if np.isnan(row[0]) else interval(*row) for row in _points(draws, 0.95)]
+        rows = _points(draws, 0.95).tolist()
+        texts = zip(rows, intervals(rows), strict=True)
+        return ["" if np.isnan(row[0]) else text for row, text in texts]
 
     columns: dict[str, Any] = {
         "df": row_sizes(design)[:, 1],

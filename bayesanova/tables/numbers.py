@@ -1,7 +1,7 @@
 """Numbers rounded for reading, at any scale."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # Outside this range a number is easier to read with an exponent.
 _SMALL, _LARGE = 1e-4, 1e9
@@ -63,9 +63,21 @@ def interval(median: float, low: float, high: float) -> str:
     >>> interval(14.349, 9.81, 20.27), interval(1e9 + 5, 1e9 + 1.23, 1e9 + 9)
     ('14.3 [9.8, 20.3]', '1000000005.0 [1000000001.2, 1000000009.0]')
     """
-    size = max(sizes([median]) or sizes([low, high]) or [1.0])
-    decimals = shared_decimals(size, sizes([high - low]), 3)
-    return "{} [{}, {}]".format(*(rounded(value, decimals, size) for value in (median, low, high)))
+    return intervals([(median, low, high)])[0]
+
+
+def intervals(rows: Sequence[Sequence[float]]) -> list[str]:
+    """A column of estimates with intervals, sharing their decimals unless their sizes are far apart.
+
+    >>> intervals([(4.3, 0.18, 12.32), (14.1, 3.8, 20.6)])
+    ['4.3 [0.2, 12.3]', '14.1 [3.8, 20.6]']
+    """
+    medians = sizes(row[0] for row in rows)
+    if medians and min(medians) < max(medians) / 100:
+        return [interval(*row) for row in rows]
+    size = max(medians or sizes(end for row in rows for end in row) or [1.0])
+    decimals = shared_decimals(size, [*sizes(high - low for _, low, high in rows), *medians], 3)
+    return ["{} [{}, {}]".format(*(rounded(x, decimals, size) for x in row)) for row in rows]
 
 
 def sizes(values: Iterable[float]) -> list[float]:

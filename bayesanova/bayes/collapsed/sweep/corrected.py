@@ -2,7 +2,8 @@
 
 Warm-up settles a Gaussian stand-in for each cell's likelihood, which is then fixed. Each proposal
 is reversible for the stand-in, so its acceptance ratio is the change in the excess of the true log
-likelihood over the stand-in's. The draws are exact however rough the stand-in is.
+likelihood over the stand-in's. The draws are exact however rough the stand-in is. Student's t
+needs no correction, because it is Gaussian given a precision for each row.
 """
 
 import math
@@ -59,14 +60,10 @@ def _call(_: Any, address: Any, arguments: Any) -> Any:
 
 
 @step
-def excess_of(
-    model: Model, tables: Tables, sds: Floats, truth: Likelihood, residuals: Floats, out: Floats
-) -> None:
-    noise = sds[len(sds) - len(model.noise_rows) :]
-    for i in range(len(residuals)):
-        sd = noise[model.noise[i]] if len(noise) else 1.0
+def excess_of(tables: Tables, truth: Likelihood, residuals: Floats, out: Floats) -> None:
+    for i in range(len(residuals) if truth.corrects[0] else 0):
         eta = truth.anchor[i] - residuals[i]
-        exact = _call(truth.kernel, (eta, truth.y[i], truth.size[i], sd, truth.shape[0]))
+        exact = _call(truth.kernel, (eta, truth.y[i], truth.size[i], 1.0, truth.shape[0]))
         out[i] = truth.counts[i] * exact + 0.5 * tables.weights[i] * residuals[i] ** 2
 
 
@@ -81,7 +78,7 @@ def _try(
     subtract_change(residuals, model, work.change, g)
     for c in range(len(work.step)):
         add(residuals, -work.step[c], model.fixed[c])
-    excess_of(model, tables, state.sds, truth, residuals, excess)
+    excess_of(tables, truth, residuals, excess)
     gain = 0.0
     for i in range(len(excess)):
         gain += excess[i] - truth.excess[i]
@@ -90,7 +87,7 @@ def _try(
 
 @step
 def _accepts(rng: Generator, truth: Likelihood, log_ratio: float) -> bool:
-    return not truth.exact[0] or log_ratio >= 0 or rng.random() < math.exp(log_ratio)
+    return not truth.corrects[0] or log_ratio >= 0 or rng.random() < math.exp(log_ratio)
 
 
 @step
@@ -154,7 +151,7 @@ def corrected_turn(
     assign(sds, state.sds)
     assign(correlations, state.correlations)
     for move in range(3):
-        is_small = truth.exact[0] and rng.random() < _SMALL_STEP_SHARE
+        is_small = truth.corrects[0] and rng.random() < _SMALL_STEP_SHARE
         refresh_root(model, state, g)
         condition(tables, work, state.roots[g], group, slots)
         standardise(work, state.roots[g], state.beta, group)
@@ -224,4 +221,15 @@ def update_family(
     for level in range(-1, len(model.noise_rows)):
         own = truth.shape if level < 0 else state.sds[first + level :]
         own[0] = math.exp(_slice_parameter(rng, math.log(own[0]), (model, state, truth, level)))
-    excess_of(model, tables, state.sds, truth, state.residuals, truth.excess)
+    excess_of(tables, truth, state.residuals, truth.excess)
+
+
+@step
+def mix_scales(
+    rng: Generator, model: Model, tables: Tables, state: State, truth: Likelihood
+) -> None:
+    """Draw the precisions that make Student's t a mixture of normals: an exact stand-in."""
+    nu, noise = truth.shape[0], state.sds[len(state.sds) - len(model.noise_rows) :]
+    for i in range(len(truth.y)):
+        spread = nu * noise[model.noise[i]] ** 2 / truth.size[i] + state.residuals[i] ** 2
+        tables.weights[i] = 2 * rng.standard_gamma(truth.counts[i] * (nu + 1) / 2) / spread

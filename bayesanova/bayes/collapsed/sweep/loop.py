@@ -4,7 +4,12 @@ from numpy.random import Generator
 
 from bayesanova.arrays import Floats
 from bayesanova.bayes.collapsed.slices import update_pooled_scale
-from bayesanova.bayes.collapsed.sweep.corrected import corrected_turn, excess_of, update_family
+from bayesanova.bayes.collapsed.sweep.corrected import (
+    corrected_turn,
+    excess_of,
+    mix_scales,
+    update_family,
+)
 from bayesanova.bayes.collapsed.sweep.groups import draw_coefficients, refresh_root, update_sds
 from bayesanova.bayes.collapsed.sweep.levels import condition
 from bayesanova.bayes.collapsed.sweep.passes import gather, settle, tabulate
@@ -58,7 +63,7 @@ def advance(
             tabulate(model, tables)
             settle(model, tables, state)
             if truth is not None:
-                excess_of(model, tables, state.sds, truth, state.residuals, truth.excess)
+                excess_of(tables, truth, state.residuals, truth.excess)
         for g in range(len(model.groups)):
             gather(model, tables, state, g)
             if truth is not None:
@@ -83,6 +88,9 @@ def advance(
         if truth is not None:
             update_family(rng, model, tables, state, truth)
             row[len(state.sds) + 1] = truth.shape[0]
+            is_stale = len(model.noise_rows) > 0
+            if is_stale:
+                mix_scales(rng, model, tables, state, truth)
         assign(row[: len(state.sds)], state.sds)
         end = len(state.sds) + 2
         for part in (state.correlations, state.gamma):

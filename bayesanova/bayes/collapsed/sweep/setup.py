@@ -48,8 +48,10 @@ class SweepKernel:
         self.cost += 400 * (batches + 1 + len(plan.model.shifts))
 
     def chain(self, rng: Generator) -> "SweepChain":
-        is_gaussian = self.specification.design.family.is_gaussian
-        return SweepChain(self, rng) if is_gaussian else CorrectedChain(self, rng)
+        family = self.specification.design.family
+        if family.is_gaussian:
+            return SweepChain(self, rng)
+        return MixtureChain(self, rng) if family.has_residual else CorrectedChain(self, rng)
 
 
 class SweepChain:
@@ -124,62 +126,52 @@ class SweepChain:
         out = np.zeros((count, plan.columns))
         arrays = (model, self._tables, self._state, self._work, self._truth)
         advance(self._rng, *arrays, plan.width > 1 or None, self._is_stale, out)
-        self._is_stale = self._truth is None and len(model.noise_rows) > 1
+        # These chains end each sweep by drawing new weights.
+        self._is_stale = len(model.noise_rows) > (self._truth is None)
         return out
 
 
+class MixtureChain(SweepChain):
+    """A chain for Student's t, whose stand-in the kernel draws afresh each sweep."""
+
+    def _start(self) -> None:
+        source = self._source
+        truth = self._truth = _likelihood(source, self._state)
+        self._state.residuals[:] = truth.y - truth.anchor
+        truth.anchor[:] = truth.y
+        self._tables.weights[:] = truth.counts * truth.size / source.specification.scale**2
+
+
 class CorrectedChain(SweepChain):
-    """A chain for any other family, which fits its Gaussian stand-in as it warms up."""
+    """A chain for a family with a link, which fits its Gaussian stand-in as it warms up."""
 
     _truth: Likelihood
 
     def _start(self) -> None:
-        source = self._source
-        design, cells = source.specification.design, source.plan.cells
-        family, shape = design.family, design.family.shape
-        self._base, self._sweeps = source.base[cells.rows], 0
-        y, size = design.observed.values[cells.rows], design.size[cells.rows]
-        kernel, constant = compiled_family(family)
-        self._truth = Likelihood(
-            kernel.address,
-            constant.address,
-            y,
-            size,
-            counts=cells.block.sums(),
-            anchor=self._base.copy(),
-            excess=np.zeros(len(y)),
-            trial=np.zeros((2, len(y))),
-            shape=np.array([4.0, shape.alpha, shape.rate, shape.power] if shape else [np.nan] * 4),
-            saved=np.zeros(len(self._state.sds) + len(self._state.correlations)),
-            exact=np.zeros(1, dtype=np.bool_),
-        )
-        self._refit(self._expansion(family.rough_eta(y, size)))
-        self._total, self._seen = np.zeros((3, len(y))), 0
+        truth = self._truth = _likelihood(self._source, self._state)
+        self._family = self._source.specification.design.family
+        self._refit(self._expansion(self._family.rough_eta(truth.y, truth.size)))
+        self._total, self._seen, self._sweeps = np.zeros((3, len(truth.y))), 0, 0
 
     def warm_up(self, sweeps: int) -> None:
         truth, end = self._truth, self._sweeps + sweeps
-        while self._sweeps < end:
-            count = min(
-                end - self._sweeps, 1 + self._sweeps // 50 if self._sweeps < _REFITS[-1] else end
-            )
-            self._advance(count)
-            before, self._sweeps = self._sweeps, self._sweeps + count
+        while (before := self._sweeps) < end:
+            self._sweeps = min(end, before + 1 + before // 50) if before < _REFITS[-1] else end
+            self._advance(self._sweeps - before)
             self._total += self._expansion(truth.anchor - self._state.residuals)
             self._seen += 1
             if any(before < refit <= self._sweeps for refit in _REFITS):
                 mean = self._total / self._seen
-                self._refit(mean if truth.exact[0] else self._expansion(mean[0]))
+                self._refit(mean if truth.corrects[0] else self._expansion(mean[0]))
                 self._total[:], self._seen = 0.0, 0
-                truth.exact[0] = self._sweeps >= _EXACT_FROM
+                truth.corrects[0] = self._sweeps >= _EXACT_FROM
 
     def _expansion(self, eta: Floats) -> Floats:
         """eta, and the log likelihood's slope and curvature there."""
-        truth, model = self._truth, self._source.model
-        family, count = self._source.specification.design.family, len(model.noise_rows)
-        sd = self._state.sds[-count:][model.noise] if count else 1.0
+        truth, family = self._truth, self._family
         # Far-flung draws of a level that no count supports would overflow the exponential.
-        eta = eta if family.has_residual else np.clip(eta, -250, 250)
-        at = (eta, truth.y, truth.size, sd, truth.shape[0])
+        eta = np.clip(eta, -250, 250)
+        at = (eta, truth.y, truth.size, 1.0, truth.shape[0])
         return np.array(
             [eta, truth.counts * family.score(*at), truth.counts * family.information(*at)]
         )
@@ -189,10 +181,29 @@ class CorrectedChain(SweepChain):
         eta, slope, curvature = expansion
         truth, state = self._truth, self._state
         # The floor bounds Newton's step, tightly while the mode may still be far off.
-        reach = self._source.specification.scale * (1e4 if truth.exact[0] else 4.0)
+        reach = 1e4 if truth.corrects[0] else 4.0
         weights = np.maximum(curvature, np.abs(slope) / reach) + 1e-200
         current = truth.anchor - state.residuals
         self._tables.weights[:] = weights
         truth.anchor[:] = eta + slope / weights
         state.residuals[:] = truth.anchor - current
         self._is_stale = True
+
+
+def _likelihood(source: SweepKernel, state: State) -> Likelihood:
+    design, cells = source.specification.design, source.plan.cells
+    shape, count = design.family.shape, len(cells.rows)
+    kernel, constant = compiled_family(design.family)
+    return Likelihood(
+        kernel.address,
+        constant.address,
+        y=design.observed.values[cells.rows],
+        size=design.size[cells.rows],
+        counts=cells.block.sums(),
+        anchor=source.base[cells.rows],
+        excess=np.zeros(count),
+        trial=np.zeros((2, count)),
+        shape=np.array([4.0, shape.alpha, shape.rate, shape.power] if shape else [np.nan] * 4),
+        saved=np.zeros(len(state.sds) + len(state.correlations)),
+        corrects=np.zeros(1, dtype=np.bool_),
+    )

@@ -104,7 +104,7 @@ class Likelihood(NamedTuple):
     excess:           the log likelihood less that of the Gaussian stand-in.
     trial:            the residuals and the excess under a proposal.
     shape:            the family's shape, and then the alpha, rate and power of its prior.
-    exact:            False during the first rounds of warm-up, which accept every proposal.
+    corrects:         False while every proposal is accepted: early in warm-up, and for Student's t.
     """
 
     kernel: int
@@ -117,4 +117,4 @@ class Likelihood(NamedTuple):
     trial: Floats
     shape: Floats
     saved: Floats
-    exact: Bools
+    corrects: Bools

@@ -1,0 +1,189 @@
+"""Simulation-based calibration of the collapsed sampler: `python -m tests.calibration [N]`.
+
+Each replicate draws every parameter from fixed priors, simulates a response and fits it. If the
+sampler is right, the rank of each true sigma and s among its draws is uniform. The simulation uses
+dense matrices and shares no code with the package.
+"""
+
+import sys
+import warnings
+from dataclasses import dataclass, field
+from itertools import product
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, special, stats
+
+import bayesanova as ba
+
+SD_SCALE = 0.7
+RANKS = 50
+
+
+def _layout():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(product("abc", range(4), "pqr"), columns=["a", "unit", "b"])
+    table["g"] = table["a"] + table["unit"].astype(str)
+    table["x"] = rng.normal(1, 1, len(table))
+    table["z"] = rng.normal(size=12).repeat(3)
+    table["w"] = rng.uniform(0.5, 3, len(table))
+    table["exposure"] = rng.uniform(1, 5, len(table))
+    return table
+
+
+FULL = _layout()
+GAPPY = FULL.drop([1, 8, 12, 13, 14, 30]).reset_index(drop=True)
+UNEVEN = FULL.sample(45, replace=True, random_state=2).reset_index(drop=True)
+SPARSE = pd.concat([FULL[FULL["b"] == "p"], FULL.iloc[[1, 4, 16, 31]]], ignore_index=True)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """`batches` gives each row's factors, its multiplier if any, and the rows projected off it."""
+
+    formula: str
+    table: pd.DataFrame
+    batches: dict
+    covariates: tuple = ()
+    options: dict = field(default_factory=dict)
+    correlated: tuple = ()
+    trials: int = 1
+
+
+SPLIT = {
+    "a": ("a", None, []),
+    "g": ("g", None, ["a"]),
+    "b": ("b", None, []),
+    "a:b": ("a:b", None, ["a", "b"]),
+}
+NESTED = {"a": SPLIT["a"], "g": SPLIT["g"]}
+SLOPES = {**NESTED, "x|g": ("g", "x", [])}
+ANCOVA = {"a": SPLIT["a"], "g": ("g", None, ["a", "z"]), "a:x": ("a", "centred", [])}
+_SPLIT, _NESTED = "y ~ a * b + (1|g)", "y ~ a + (1|g)"
+
+SCENARIOS = {
+    "strata, balanced": Scenario(_SPLIT, FULL, SPLIT),
+    "strata, rows missing": Scenario(_SPLIT, GAPPY, SPLIT),
+    "sweep, unbalanced with weights": Scenario(_SPLIT, UNEVEN, SPLIT, options={"weights": "w"}),
+    "sweep, nearly one row a level": Scenario(_NESTED, SPARSE, NESTED, options={"weights": "w"}),
+    "sweep, sigma_by": Scenario(_NESTED, FULL, NESTED, options={"sigma_by": "b"}),
+    "sweep, covariates and bare slopes": Scenario("y ~ a * x + I(z) + (1|g)", FULL, ANCOVA, ("x", "z")),
+    "sweep, independent slopes": Scenario("y ~ a + x + (x||g)", FULL, SLOPES, ("x",)),
+    "sweep, correlated slopes": Scenario("y ~ a + x + (x|g)", FULL, SLOPES, ("x",), {}, ("g", "x|g")),
+    "binomial, 0/1": Scenario(_SPLIT, UNEVEN, SPLIT, options={"family": "binomial"}),
+    "binomial, correlated slopes": Scenario(
+        "cbind(y, no) ~ a + x + (x|g)", FULL, SLOPES, ("x",), {"family": "binomial"}, ("g", "x|g"), 8
+    ),
+    "poisson, offset": Scenario(
+        f"{_SPLIT} + offset(log(exposure))", GAPPY, SPLIT, options={"family": "poisson"}
+    ),
+    "negative binomial": Scenario(_NESTED, FULL, NESTED, options={"family": "negative_binomial"}),
+    "gamma": Scenario(_NESTED, FULL, NESTED, options={"family": "gamma", "weights": "w"}),
+    "student t, sigma_by": Scenario(
+        _NESTED, FULL, NESTED, options={"family": "student_t", "sigma_by": "b"}
+    ),
+}  # fmt: skip
+
+
+def _indicators(table, columns):
+    codes = table.groupby(columns.split(":")).ngroup().to_numpy()
+    return np.eye(codes.max() + 1)[codes]
+
+
+def simulate(scenario, rng):
+    """A table with a response, and the true sigma and s by (kind, row)."""
+    table = scenario.table.assign(centred=lambda t: t["x"] - t["x"].mean())
+    truth, normals = {}, {}
+    eta = np.full(len(table), rng.normal())
+    for name in scenario.covariates:
+        slope = rng.normal(0, 0.5)
+        eta += slope * (table[name] - table[name].mean()).to_numpy()
+        truth["s", name] = abs(slope)
+    for name, (columns, multiplier, coarser) in scenario.batches.items():
+        z = _indicators(table, columns)
+        normals[name] = rng.normal(size=z.shape[1])
+        if scenario.correlated[1:] == (name,):
+            r = 2 * rng.beta(2, 2) - 1
+            normals[name] = r * normals[scenario.correlated[0]] + np.sqrt(1 - r**2) * normals[name]
+        truth["sigma", name] = abs(rng.normal(0, SD_SCALE))
+        effects = truth["sigma", name] * normals[name]
+        eta += z @ effects * (table[multiplier].to_numpy() if multiplier else 1)
+        spanned = [table[[c]].to_numpy() if c == "z" else _indicators(table, c) for c in coarser]
+        constraints = np.hstack([np.ones((len(table), 1)), *spanned])[z.argmax(axis=0)]
+        truth["s", name] = np.sqrt(np.mean((effects @ linalg.null_space(constraints.T)) ** 2))
+    if "offset" in scenario.formula:
+        eta += np.log(table["exposure"].to_numpy())
+    table["y"] = _respond(scenario, eta, truth, rng)
+    return table.assign(no=scenario.trials - table["y"]), truth
+
+
+def _respond(scenario, eta, truth, rng):
+    table, options = scenario.table, scenario.options
+    family = options.get("family", "gaussian")
+    weights = table["w"].to_numpy() if "weights" in options else np.ones(len(eta))
+    if family == "binomial":
+        return rng.binomial(scenario.trials, special.expit(eta))
+    if family == "poisson":
+        return rng.poisson(np.exp(eta))
+    if family in ("gamma", "negative_binomial"):
+        shape = weights * rng.exponential() ** -2
+        mean = np.maximum(rng.gamma(shape, np.exp(eta) / shape), 1e-300)
+        return mean if family == "gamma" else rng.poisson(mean)
+    noise = (
+        rng.standard_t(rng.gamma(2, 10), len(eta))
+        if family == "student_t"
+        else rng.normal(size=len(eta))
+    )
+    rows = "Residual[" + table["b"] + "]" if "sigma_by" in options else ["Residual"] * len(eta)
+    for row in dict.fromkeys(rows):
+        inside = np.asarray(rows) == row
+        truth["sigma", row] = abs(rng.normal(0, SD_SCALE))
+        noise[inside] *= truth["sigma", row]
+        truth["s", row] = noise[inside].std(ddof=1)
+    return eta + noise / np.sqrt(weights)
+
+
+def ranks(scenario, replicates, seed=0, draws=400):
+    """Replicates × quantities: each true value's rank among thinned draws, spread over (0, 1)."""
+    priors = dict.fromkeys(scenario.batches, ba.HalfNormal(SD_SCALE))
+    priors |= {"Intercept": ba.Normal(0, 1)} | dict.fromkeys(scenario.covariates, ba.Normal(0, 0.5))
+    if scenario.options.get("family", "gaussian") in ("gaussian", "student_t"):
+        priors["Residual"] = ba.HalfNormal(SD_SCALE)
+    rng, found = np.random.default_rng(seed), []
+    for replicate in range(replicates):
+        table, truth = simulate(scenario, rng)
+        fit = ba.anova(
+            scenario.formula,
+            table,
+            priors=priors,
+            draws=draws,
+            chains=1,
+            seed=replicate,
+            **scenario.options,
+        )
+        drawn = {"sigma": fit.posterior.sigma, "s": fit.posterior.finite["projected"]}
+        thinned = {kind: values[0, :: draws // RANKS] for kind, values in drawn.items()}
+        below = {
+            (kind, row): (thinned[kind][:, fit.design.row_names.index(row)] < value).sum()
+            for (kind, row), value in truth.items()
+        }
+        found.append({key: (count + rng.random()) / (RANKS + 1) for key, count in below.items()})
+    return pd.DataFrame(found)
+
+
+def p_value(table):
+    """Of uniformity, in location and in spread, with Bonferroni's allowance for the columns."""
+    folded = (2 * table - 1).abs()
+    tests = [stats.kstest(part[c], "uniform").pvalue for part in (table, folded) for c in table]
+    return min(1.0, len(tests) * min(tests))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", ba.AnovaWarning)
+    count = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
+    print("| Kernel and model | Quantities | Coverage of 90% intervals | p |\n|---|--:|--:|--:|")
+    for title, case in SCENARIOS.items():
+        result = ranks(case, count, seed=1)
+        covered = ((result > 0.05) & (result < 0.95)).mean()
+        coverage = f"{covered.min():.3f} to {covered.max():.3f}"
+        print(f"| {title} | {result.shape[1]} | {coverage} | {p_value(result):.2f} |", flush=True)
