@@ -10,6 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from bayesanova.errors import AnovaError
 from bayesanova.plots import style
@@ -76,7 +77,7 @@ class Canvas:
         if self.is_ours:
             lines = style.wrapped(caption, width - 0.2, style.SMALL)
             self.grow(0.15 * len(lines))
-            figure.supxlabel("\n".join(lines), x=0.08 / width, **look)
+            figure.supxlabel("\n".join(lines), x=0.1 / width, **look)
         else:
             room = sum(ax.bbox.width for ax in set(self.panels)) / figure.dpi
             self.ax.annotate(
@@ -101,19 +102,25 @@ def canvas(target: Target, size: tuple[float, float], count: int = 1, columns: i
 
 def _new_panels(size: tuple[float, float], count: int, columns: int) -> list[Axes]:
     figure: Figure
+    layout = ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.06)
     if _OFFSCREEN.get():
-        figure = Picture(figsize=size, layout="constrained")
+        figure = Picture(figsize=size, layout=layout)
     else:
         from matplotlib import pyplot
 
-        figure = pyplot.figure(figsize=size, layout="constrained", FigureClass=Picture)
+        figure = pyplot.figure(figsize=size, layout=layout, FigureClass=Picture)
     columns = min(columns, count)
     grid = figure.add_gridspec(math.ceil(count / columns), columns, wspace=0.07, hspace=0.07)
     return [figure.add_subplot(grid[k]) for k in range(count)]
 
 
+def axes_in(target: Target) -> list[Axes]:
+    """What the user gave as `ax`, as a flat list."""
+    return [] if target is None else list(np.ravel(np.asarray(target, dtype=object)))
+
+
 def _given_panels(target: Target, count: int) -> list[Axes]:
-    given = list(np.ravel(np.asarray(target, dtype=object)))
+    given = axes_in(target)
     if len(given) not in (1, count) or not all(isinstance(ax, Axes) for ax in given):
         several = f", or a list of {count}" if count > 1 else ""
         raise AnovaError(f"For this picture ax= takes one matplotlib Axes{several}.")

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from bayesanova.arrays import Floats, Ints
 from bayesanova.errors import listed
 from bayesanova.plots import style
-from bayesanova.plots.canvas import Target, canvas
+from bayesanova.plots.canvas import Target, axes_in, canvas
 from bayesanova.plots.rows import BARS_EXPLAINED, Rows, bars, dots, segments
 
 # With fewer df than this, the upper tail of a σ is mostly its prior's, and may be cut.
@@ -23,8 +23,8 @@ _SHIFT = 0.11
 _FEW_ROWS = 10
 _MARKS = {"reml": ("REML", "v", -1), "moments": ("moments", "^", 1)}
 _MARGINAL_EXPLAINED = (
-    "s measures a row apart from its interactions; the marginal s adds their average, as the "
-    "classical table does."
+    "Gelman's s measures a row apart from its interactions; the marginal s adds their average, as "
+    "the classical table does."
 )
 
 
@@ -81,8 +81,7 @@ def display(
     marks = pd.DataFrame() if marks is None else (marks * scale).dropna(axis=1, how="all")
     limit = _limit(every, sources.df, marks)
 
-    together = ax is not None and np.size(np.asarray(ax, dtype=object)) == 1
-    if together and len(panels) > 1:
+    if len(axes_in(ax)) == 1 and len(panels) > 1:
         panels = {"": every}
     stacked = np.max([_present(panel).sum(axis=0) for panel in panels.values()], axis=0)
     pitch = np.interp(len(sources.names), [2, 6, 20], [0.42, 0.3, 0.21]) + 0.07 * (not marks.empty)

@@ -15,7 +15,6 @@ from bayesanova.plots.rows import MOST_NAMED, Rows, bars, dots, segments
 
 # More units than this in a row would be a smear, and would stretch the axis until the means merge.
 _DOTS_A_ROW = 100
-_RAW_MEAN = {"ms": 8, "mew": 1.3, "zorder": 3, "gid": "raw"}
 
 
 def means(
@@ -48,9 +47,10 @@ def means(
     page = canvas(ax, rows.size(4.9))
     rows.mark(page.ax)
     if raw is not None:
-        dots(page.ax, raw.means[: len(labels)], rows.y + 0.095, style.INK, "|", **_RAW_MEAN)
-        keys["raw mean"] = style.key(style.INK, "|")
-        keys |= _units(page.ax, raw, rows)
+        units = _units(page.ax, raw, rows)
+        y = rows.y + (0.095 if units else -0.02)
+        dots(page.ax, raw.means[: len(y)], y, style.INK, "|", ms=8, mew=1.3, zorder=5, gid="raw")
+        keys |= {"raw mean": style.key(style.INK, "|"), **units}
     bars(page.ax, rows.y - 0.02, points)
     across = page.ax.get_yaxis_transform()
     for height in rows.y[missing]:

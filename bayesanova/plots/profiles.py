@@ -28,10 +28,11 @@ def profiles(curves: Mapping[str, pd.DataFrame], *, criterion: str, ax: Target =
         # The signed root of the deviance is nearly straight, so few points give a true curve.
         root = PchipInterpolator(sd, np.sign(sd - sd[deviance.argmin()]) * np.sqrt(deviance))
         x = np.linspace(sd[0], sd[-1], 200)
+        x = x[root(x) ** 2 < 1.6 * cut]
         keys[name] = axes.plot(x, root(x) ** 2, color=colour, linestyle=dash, gid="profile")[0]
         axes.axhline(cut, color=style.GREY, lw=0.8, linestyle="--")
         axes.set_ylim(0, 1.5 * cut)
-        axes.locator_params(nbins=4)
+        axes.locator_params(nbins=5)
         y = f"rise in {criterion}" * (k % columns == 0)
         style.name_axes(axes, "SD", y, "" if page.is_overlaid else name)
     if page.is_overlaid:

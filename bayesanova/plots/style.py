@@ -1,7 +1,7 @@
 """The one look of every picture, set on each artist so that no global setting changes."""
 
-import math
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -9,6 +9,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator
+
+from bayesanova.tables.grid import printable
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness. Series also
 # differ in their markers, for print in grey.
@@ -107,18 +109,21 @@ def inches(labels: Sequence[str], size: float = NORMAL) -> float:
 
 
 def _ems(line: str) -> float:
-    return sum(_EMS.get(c, 0.62 if c.islower() or c.isdigit() else 0.72) for c in line)
+    return sum(_EMS.get(c) or _usual_ems(c) for c in line)
+
+
+def _usual_ems(character: str) -> float:
+    if unicodedata.east_asian_width(character) in ("W", "F"):
+        return 1.1
+    return 0.62 if character.islower() or character.isdigit() else 0.72
 
 
 def wrapped(words: str, width: float, size: float = NORMAL) -> list[str]:
     """Lines of at most `width` inches, broken after a space or a separator where there is one."""
     ems = max(width * 72 / size, 4.0)
-    longest = math.floor(ems / 0.72)
     lines = [""]
-    for word in re.findall(r"[^\s:|]*[\s:|]?", words.replace("\n", " ")):
-        step = longest if _ems(word) > ems else len(word) + 1
-        for start in range(0, len(word), step):
-            piece = word[start : start + step]
+    for word in re.findall(r"[^\s:|]*[\s:|]?", printable(words)):
+        for piece in word if _ems(word) > ems else [word]:
             if lines[-1] and _ems(lines[-1] + piece.rstrip()) > ems:
                 lines.append("")
             lines[-1] += piece

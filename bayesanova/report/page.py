@@ -3,12 +3,13 @@
 import io
 import warnings
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import jinja2
-import matplotlib
+import matplotlib.style
 from matplotlib.figure import Figure
 
 from bayesanova.tables.grid import printable
@@ -16,12 +17,17 @@ from bayesanova.tables.sections import Section
 
 # Leaving out the date, and fixing the salt of the ids, make one figure always give one text.
 _NO_METADATA = dict.fromkeys(("Date", "Creator", "Format", "Type"))
-_SVG_SETTINGS: Any = {
-    "svg.hashsalt": "bayesanova",
-    "svg.fonttype": "none",
-    "svg.image_inline": True,
-}
+_SVG_SETTINGS = {"svg.hashsalt": "bayesanova", "svg.fonttype": "none"}
 _PIXELS_AN_INCH = 100
+
+
+@contextmanager
+def page_style() -> Iterator[None]:
+    """The settings under which a page's figures are drawn and saved, whatever the user's are."""
+    with matplotlib.style.context(["default", _SVG_SETTINGS]), warnings.catch_warnings():
+        # The browser sets the text, with its own fonts.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
 
 
 @dataclass(frozen=True)
@@ -40,10 +46,7 @@ class Image:
     @classmethod
     def of(cls, figure: Figure, description: str) -> Self:
         svg = io.BytesIO()
-        with matplotlib.rc_context(_SVG_SETTINGS), warnings.catch_warnings():
-            # The browser sets the text, with its own fonts.
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure.savefig(svg, format="svg", dpi=150, metadata=_NO_METADATA)
+        figure.savefig(svg, format="svg", dpi=150, metadata=_NO_METADATA)
         width, height = (round(side * _PIXELS_AN_INCH) for side in figure.get_size_inches())
         address = f"data:image/svg+xml;base64,{b64encode(svg.getvalue()).decode('ascii')}"
         return cls(address, description, width, height)

@@ -37,8 +37,8 @@ class Pictures(Result):
         """The `means` with their intervals, over the raw means of the groups and their units.
 
         >>> import bayesanova as ba
-        >>> fit = ba.mixed_model("yield ~ variety + (1 | block)", ba.datasets.load("oats"))
-        >>> fit.plot_means("variety").axes[0].get_xlabel()
+        >>> fit = ba.mixed_model("yield ~ (1 | batch)", ba.datasets.load("dyestuff"))
+        >>> fit.plot_means("batch").axes[0].get_xlabel()
         'yield'
         """
         from bayesanova.results.drawing.means import draw_means
@@ -72,8 +72,8 @@ class Pictures(Result):
         """Each level's pooled effect, joined to the raw one that its own rows give.
 
         >>> import bayesanova as ba
-        >>> fit = ba.mixed_model("yield ~ variety + (1 | block)", ba.datasets.load("oats"))
-        >>> len(fit.plot_shrinkage("block").axes[0].get_yticks())
+        >>> fit = ba.mixed_model("yield ~ (1 | batch)", ba.datasets.load("dyestuff"))
+        >>> len(fit.plot_shrinkage("batch").axes[0].get_yticks())
         6
         """
         from bayesanova.results.drawing.checks import draw_shrinkage
@@ -86,7 +86,7 @@ class Pictures(Result):
         Where rows differ in variance by design, the residuals are made standard normal.
 
         >>> import bayesanova as ba
-        >>> fit = ba.mixed_model("yield ~ variety + (1 | block)", ba.datasets.load("oats"))
+        >>> fit = ba.mixed_model("yield ~ (1 | batch)", ba.datasets.load("dyestuff"))
         >>> fit.plot_residuals().axes[0].get_xlabel()
         'fitted yield'
         """
@@ -98,9 +98,9 @@ class Pictures(Result):
         """A normal Q-Q plot of the residuals, or of the effects of the batch `term`.
 
         >>> import bayesanova as ba
-        >>> fit = ba.mixed_model("yield ~ variety + (1 | block)", ba.datasets.load("oats"))
-        >>> fit.plot_qq("block").axes[0].get_ylabel()
-        'effect of block'
+        >>> fit = ba.mixed_model("yield ~ (1 | batch)", ba.datasets.load("dyestuff"))
+        >>> fit.plot_qq("batch").axes[0].get_ylabel()
+        'effect of batch'
         """
         from bayesanova.results.drawing.checks import draw_qq
 
@@ -110,7 +110,7 @@ class Pictures(Result):
         """A histogram of the response, beside those of data simulated from the fit.
 
         >>> import bayesanova as ba
-        >>> fit = ba.mixed_model("yield ~ variety + (1 | block)", ba.datasets.load("oats"))
+        >>> fit = ba.mixed_model("yield ~ (1 | batch)", ba.datasets.load("dyestuff"))
         >>> fit.plot_simulated().axes[0].get_xlabel()
         'yield'
         """
@@ -128,9 +128,9 @@ class MixedPictures(Pictures):
         """The likelihood profile of each SD, or of those in `terms`, with its 95% cut.
 
         >>> import bayesanova as ba
-        >>> fit = ba.mixed_model("yield ~ variety + (1 | block)", ba.datasets.load("oats"))
+        >>> fit = ba.mixed_model("yield ~ (1 | batch)", ba.datasets.load("dyestuff"))
         >>> [ax.get_title("left") for ax in fit.plot_profile().axes]
-        ['block', 'Residual']
+        ['batch', 'Residual']
         """
         from bayesanova.results.drawing.variances import draw_profile
 
@@ -159,7 +159,7 @@ class FitPictures(Pictures):
         estimates of `cross_check`.
 
         >>> import bayesanova as ba
-        >>> fit = ba.anova("yield ~ variety + (1 | block)", ba.datasets.load("oats"), seed=1)
+        >>> fit = ba.anova("yield ~ (1 | batch)", ba.datasets.load("dyestuff"), seed=1)
         >>> [ax.get_title("left") for ax in fit.plot().axes]
         ['Finite population, s', 'Superpopulation, σ']
         """
@@ -171,7 +171,7 @@ class FitPictures(Pictures):
         """Each source's share of the variance, with its interval.
 
         >>> import bayesanova as ba
-        >>> fit = ba.anova("yield ~ variety + (1 | block)", ba.datasets.load("oats"), seed=1)
+        >>> fit = ba.anova("yield ~ (1 | batch)", ba.datasets.load("dyestuff"), seed=1)
         >>> fit.plot_shares().axes[0].get_xlabel()
         'share of the variance'
         """
@@ -183,9 +183,9 @@ class FitPictures(Pictures):
         """The prior of each σ, or of those in `terms`, beside its posterior.
 
         >>> import bayesanova as ba
-        >>> fit = ba.anova("yield ~ variety + (1 | block)", ba.datasets.load("oats"), seed=1)
-        >>> [label.get_text() for label in fit.plot_priors("block").axes[0].get_yticklabels()]
-        ['block']
+        >>> fit = ba.anova("yield ~ (1 | batch)", ba.datasets.load("dyestuff"), seed=1)
+        >>> [label.get_text() for label in fit.plot_priors("batch").axes[0].get_yticklabels()]
+        ['batch']
         """
         from bayesanova.results.drawing.variances import draw_priors
 
@@ -195,9 +195,9 @@ class FitPictures(Pictures):
         """ArviZ's trace plot of each σ in `terms`; by default, of those that mixed most slowly.
 
         >>> import bayesanova as ba
-        >>> fit = ba.anova("yield ~ variety + (1 | block)", ba.datasets.load("oats"), seed=1)
+        >>> fit = ba.anova("yield ~ (1 | batch)", ba.datasets.load("dyestuff"), seed=1)
         >>> len(fit.plot_trace().axes)
-        3
+        2
         """
         from bayesanova.results.drawing.variances import draw_trace
 
@@ -206,11 +206,11 @@ class FitPictures(Pictures):
     def report(self, path: str | PathLike[str]) -> Path:
         """Write the whole analysis as one HTML file that opens offline, and return its path.
 
-        >>> import pathlib, tempfile
+        >>> import tempfile
         >>> import bayesanova as ba
-        >>> fit = ba.anova("yield ~ variety + (1 | block)", ba.datasets.load("oats"), seed=1)
+        >>> fit = ba.anova("yield ~ (1 | batch)", ba.datasets.load("dyestuff"), seed=1)
         >>> with tempfile.TemporaryDirectory() as folder:
-        ...     "Methods and results" in fit.report(f"{folder}/oats.html").read_text("utf-8")
+        ...     "Methods and results" in fit.report(f"{folder}/dye.html").read_text("utf-8")
         True
         """
         from bayesanova.results.reporting import write_report

@@ -25,7 +25,7 @@ from bayesanova.plots.canvas import canvas, offscreen
 from bayesanova.plots.rows import MOST_NAMED
 from bayesanova.report.methods import joined, methods, prior_table
 from bayesanova.report.outcome import Tables, results
-from bayesanova.report.page import Chapter, Folded, Image, Item, Prose, render
+from bayesanova.report.page import Chapter, Folded, Image, Item, Prose, page_style, render
 from bayesanova.results.cross_check import cross_check_sections
 from bayesanova.results.drawing.variances import require_sources
 from bayesanova.results.drawing.wording import mean_axis
@@ -52,7 +52,7 @@ _GELMAN_PRIORS = (
 def write_report(fit: Fit, path: str | PathLike[str]) -> Path:
     """See `Fit.report`."""
     require_sources(fit.design)
-    with replacing(path) as scratch, offscreen(), warnings.catch_warnings():
+    with replacing(path) as scratch, offscreen(), page_style(), warnings.catch_warnings():
         # Every note stands in the report, under the table that it belongs to.
         warnings.simplefilter("ignore", AnovaWarning)
         scratch.write_bytes(_Report(fit).page().encode())

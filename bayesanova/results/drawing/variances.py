@@ -17,7 +17,7 @@ from bayesanova.design.design import Design
 from bayesanova.design.terms import RESIDUAL
 from bayesanova.errors import AnovaError, listed, unknown
 from bayesanova.estimates.scales import option
-from bayesanova.plots.canvas import Target
+from bayesanova.plots.canvas import Target, axes_in
 from bayesanova.plots.display import Sources, display
 from bayesanova.plots.priors import priors
 from bayesanova.plots.rows import POINTS
@@ -87,7 +87,7 @@ def draw_trace(fit: Fit, terms: Names, ax: Target) -> Figure:
     from bayesanova.plots.traces import traces
 
     names, remark = _chosen(fit.design, terms, _with_sigma(fit.design)), ""
-    room = _MOST_TRACES if ax is None else np.size(np.asarray(ax, dtype=object))
+    room = len(axes_in(ax)) or _MOST_TRACES
     if terms is None and len(names) > room:
         slowest = fit.summary().loc[names, "ess"].nsmallest(room).index
         remark = f"Shown: the {room} of {len(names)} rows that mixed most slowly."
