@@ -12,33 +12,12 @@ from bayesanova.bayes.collapsed.sweep.corrected import (
 )
 from bayesanova.bayes.collapsed.sweep.groups import draw_coefficients, refresh_root, update_sds
 from bayesanova.bayes.collapsed.sweep.levels import condition
+from bayesanova.bayes.collapsed.sweep.noise import loosen_noise, update_noise
 from bayesanova.bayes.collapsed.sweep.passes import gather, settle, tabulate
 from bayesanova.bayes.collapsed.sweep.shifts import shift
-from bayesanova.bayes.collapsed.sweep.spreads import update_centred
 from bayesanova.bayes.collapsed.sweep.state import Likelihood, Model, State, Tables, Work
 from bayesanova.bayes.collapsed.sweep.vectors import assign
-from bayesanova.linalg.compiled import kernel, step
-
-
-@step
-def _update_noise(rng: Generator, model: Model, tables: Tables, state: State) -> bool:
-    """Draw the residual SDs of a Gaussian response. True if that changed the cells' weights."""
-    count = len(model.noise_rows)
-    first, squares = len(state.sds) - count, tables.spare[:count]
-    assign(squares, model.noise_within)
-    if count == 1:
-        squares[0] += state.squares[0]
-    else:
-        for i in range(len(model.noise)):
-            squares[model.noise[i]] += model.weights[i] * state.residuals[i] ** 2
-    for level in range(count):
-        update_centred(rng, state, first + level, model.noise_rows[level], squares[level])
-    if count == 1:
-        tables.scale[0] = 1 / state.sds[first] ** 2
-        return False
-    for i in range(len(model.noise)):
-        tables.weights[i] = model.weights[i] / state.sds[first + model.noise[i]] ** 2
-    return True
+from bayesanova.linalg.compiled import kernel
 
 
 @kernel
@@ -50,13 +29,15 @@ def advance(
     work: Work,
     truth: Likelihood | None,
     slopes: bool | None,
+    by_level: bool | None,
     is_stale: bool,
     out: Floats,
 ) -> None:
     """Make a sweep for each row of `out`, which takes the SDs, the pooled scale, the shape, the
     correlations, gamma and then each batch. `is_stale` says that the weights have been changed.
 
-    Numba compiles only the branches that `truth` and `slopes` being None leave open.
+    `truth`, `slopes` and `by_level` are None for a Gaussian response, groups of one batch and one
+    residual SD. Numba then leaves their branches out, which halves the time to compile.
     """
     for draw in range(len(out)):
         if is_stale:
@@ -65,6 +46,8 @@ def advance(
             if truth is not None:
                 excess_of(tables, truth, state.residuals, truth.excess)
         for g in range(len(model.groups)):
+            if by_level is not None:
+                loosen_noise(rng, model, tables, state, work, g)
             gather(model, tables, state, g)
             if truth is not None:
                 corrected_turn(rng, model, tables, state, work, truth, g, slopes)
@@ -81,7 +64,7 @@ def advance(
         settle(model, tables, state)
         is_stale = False
         if truth is None:
-            is_stale = _update_noise(rng, model, tables, state)
+            is_stale = update_noise(rng, model, tables, state)
 
         row = out[draw]
         row[len(state.sds)] = update_pooled_scale(rng, state.priors, state.sds)

@@ -50,7 +50,7 @@ class SweepPlan:
             *_shift_arrays(groups, self.width, design.n),
             cells.noise.astype(np.uint32),
             cells.noise_rows[: len(design.residual_names)],
-            np.empty(0),
+            np.zeros(len(design.residual_names)),
             np.empty(0),
         )
 

@@ -88,7 +88,7 @@ class SweepChain:
             whitened=np.zeros((1 + fixed, width, levels)),
             noise=np.zeros((width, levels)),
             change=np.zeros((width, levels)),
-            levels=np.zeros((3, levels)),
+            levels=np.zeros((4, levels)),
             step=np.zeros(fixed),
             schur=np.zeros((fixed, fixed)),
             pull=np.zeros(fixed),
@@ -125,7 +125,14 @@ class SweepChain:
         model, plan = self._source.model, self._source.plan
         out = np.zeros((count, plan.columns))
         arrays = (model, self._tables, self._state, self._work, self._truth)
-        advance(self._rng, *arrays, plan.width > 1 or None, self._is_stale, out)
+        advance(
+            self._rng,
+            *arrays,
+            plan.width > 1 or None,
+            len(model.noise_rows) > 1 or None,
+            self._is_stale,
+            out,
+        )
         # These chains end each sweep by drawing new weights.
         self._is_stale = len(model.noise_rows) > (self._truth is None)
         return out
