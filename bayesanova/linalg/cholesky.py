@@ -100,9 +100,7 @@ class Cholesky:
         return square
 
     def quadratic_forms(self, rows: Any, dense_inverse: Floats) -> Floats:
-        """l'C⁻¹l for each row l of a SciPy sparse array, which stays sparse throughout."""
-        from scipy.sparse import csr_array
-
+        """l'C⁻¹l for each row l of a SciPy CSR array, which stays sparse throughout."""
         pattern = self.pattern
         parts = {
             own.start: rows[:, own] for own in [*pattern.slices[: pattern.depth], pattern.dense]
@@ -113,11 +111,18 @@ class Cholesky:
             total += part.power(2) @ (1 / self.pivots[own])
             for link in links:
                 parts[link.columns.start] = parts[link.columns.start] - part @ link.sparse()
-        rest = csr_array(parts[pattern.dense.start])
-        rest.sum_duplicates()
-        at = np.repeat(np.arange(rows.shape[0]), np.diff(rest.indptr))
-        edge = Edge(at, rest.indices.astype(np.intp), rest.shape)
-        return total + edge.row_sums(rest.data * edge.times(rest.data, dense_inverse))
+        return total + quadratic_forms(parts[pattern.dense.start], dense_inverse)
+
+
+def quadratic_forms(rows: Any, square: Floats) -> Floats:
+    """l'Al for a symmetric A and each row l of a NumPy array or a SciPy CSR array."""
+    if isinstance(rows, np.ndarray):
+        return np.asarray(np.einsum("ij,ij->i", rows @ square, rows))
+    at = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
+    edge = Edge(at, rows.indices.astype(np.intp), rows.shape)
+    if len(at) == np.prod(rows.shape):  # `Edge` would take the entries to be in order
+        return quadratic_forms(rows.toarray(), square)
+    return edge.row_sums(rows.data * edge.times(rows.data, square))
 
 
 class Inverse:

@@ -18,6 +18,8 @@ from bayesanova.linalg.blocks import Block, parents, renumber
 _CHUNK_ENTRIES = 2**18
 # How many of BLAS's multiplications cost as much as one scattered one.
 _BLAS_ADVANTAGE = 150
+# An edge with no more columns than this is held in full, unless that outgrows the data.
+_NARROW = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,6 +198,13 @@ class Pattern:
 
     def _add_edge(self, rows: Ints, columns: Ints, height: int) -> Ints:
         keys = rows * self.width + columns
+        if self.width <= _NARROW and height * self.width <= keys.size:
+            every = (
+                np.repeat(np.arange(height), self.width),
+                np.tile(np.arange(self.width), height),
+            )
+            self.edges.append(Edge(*every, (height, self.width)))
+            return keys
         entries = renumber(keys.ravel(), height * self.width)
         distinct = keys.ravel()[entries.representatives()]
         self.edges.append(Edge(*np.divmod(distinct, self.width), (height, self.width)))

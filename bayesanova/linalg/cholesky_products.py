@@ -19,6 +19,11 @@ _ONE_PASS = 200_000
 def gram_of(blocks: Sequence[Block], weights: Floats) -> Floats:
     """M'WM as a dense array."""
     if len(weights) * len(blocks) ** 2 > _ONE_PASS:
+        if len(blocks) < 5 and all(block.levels == 1 for block in blocks):
+            weighted = (weights if a.values is None else weights * a.values for a in blocks)
+            return np.array(
+                [np.concatenate([b.sums(column) for b in blocks]) for column in weighted]
+            )
         square = cross_product(blocks, blocks, weights)
         return square if isinstance(square, np.ndarray) else np.asarray(square.toarray(order="C"))
     columns = np.empty((len(blocks), len(weights)), dtype=np.intp)

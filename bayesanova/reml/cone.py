@@ -37,6 +37,11 @@ def pack(matrix: Floats) -> Floats:
     return np.asarray(np.einsum("eab,...ab->...e", units(matrix.shape[-1]), matrix))
 
 
+def turned_axes(vectors: Floats) -> Floats:
+    """As columns, where each stored entry points when a matrix is written on these vectors."""
+    return pack(vectors @ units(len(vectors)) @ vectors.T).T
+
+
 def spectrum(matrix: Floats) -> tuple[Floats, Floats]:
     """Eigenvalues, largest first and exactly zero when negligible, and their vectors."""
     values, vectors = np.linalg.eigh(matrix)
@@ -112,7 +117,7 @@ class Cone:
         pressure[null], turn = np.linalg.eigh(vectors[:, null].T @ slope @ vectors[:, null])
         vectors[:, null] = vectors[:, null] @ turn
         own, (low, high) = self.slices[k], triangle(len(values))
-        chart.axes[own, own] = pack(vectors @ units(len(values)) @ vectors.T).T
+        chart.axes[own, own] = turned_axes(vectors)
         chart.origin[own] = np.where(low == high, values[low], 0.0)
         chart.room[own] = np.where(low == high, values[low], np.inf)
         chart.movable[own] = (low == high) | ~null[high]

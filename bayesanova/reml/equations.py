@@ -17,7 +17,7 @@ from scipy.linalg.lapack import dpotrs
 from bayesanova.arrays import Floats
 from bayesanova.linalg.cholesky import Cholesky, Inverse
 from bayesanova.linalg.cholesky_products import Products, turn_columns
-from bayesanova.reml.cone import pack, spectrum
+from bayesanova.reml.cone import pack, spectrum, turned_axes
 from bayesanova.reml.model import Model
 
 _TINY_VARIANCE = 1e-40
@@ -72,6 +72,18 @@ class Equations:
         solved = self.factor.solve(self.products.times(self._turned(vectors)))
         solved *= self.penalty
         return self._turn(solved, back=True)
+
+    def average_information(self, scaled: Floats) -> Floats:
+        """s'E_i Z'PZ E_j s for s = Z'Py. It is cheaper to turn the result than the vectors."""
+        directions = self.model.directions(self._turned(scaled)[0])
+        solved = self.factor.solve(self.products.times(directions))
+        solved *= self.penalty
+        result = directions @ solved.T
+        for k, turn in self.turns.items():
+            own, axes = self.model.cone.slices[k], turned_axes(turn)
+            result[own] = axes @ result[own]
+            result[:, own] = result[:, own] @ axes.T
+        return np.asarray((result + result.T) / 2)
 
     def draw(self, noise: Floats) -> Floats:
         """Rows with covariance C⁻¹, from standard normal ones."""

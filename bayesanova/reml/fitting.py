@@ -45,8 +45,14 @@ def _fit_gaussian(model: Model, restricted: bool) -> Solution:
     _require_spare_rows(model)
     likelihood = Gaussian(model, restricted)
     outcome = likelihood.maximise()
-    if deferred and (outcome.point.x[-1] < 1e-4 or not outcome.converged):
+    x = outcome.point.x
+    if deferred and (x[-1] < 1e-4 or not outcome.converged):
         require_residual_variation(design)
+    if likelihood.rounding(x[:-1] / x[-1]) > 0.003:
+        raise AnovaError(
+            f"There is almost no residual variation in '{design.observed.name}': beside that of "
+            "the random terms it is lost in rounding. Analyse the means of the finest batch."
+        )
     return Solution(likelihood, outcome)
 
 

@@ -100,9 +100,11 @@ class FixedPart:
         swept = functionals.copy()
         for source, target, multiples in self._sweeps:
             swept[:, target] -= swept[:, source] @ multiples
-        reduced = swept[:, self.kept]
+        reduced = swept.take(self.kept, axis=1)
         dropped = np.delete(np.arange(len(self.columns)), self.kept)
         mismatch = np.abs(swept[:, dropped] - reduced @ self._aliases[:, dropped])
+        if not mismatch.any():
+            return reduced, np.ones(len(reduced), dtype=bool)
         size = (np.abs(functionals) / self._units).max(axis=1, keepdims=True)
         return reduced, (mismatch <= 10 * _ROUNDING * size * self._units[dropped]).all(axis=1)
 

@@ -13,14 +13,14 @@ from bayesanova.arrays import Floats
 from bayesanova.design.variation import require_residual_variation
 from bayesanova.reml.cone import Cone, pack, triangle
 from bayesanova.reml.equations import Equations
-from bayesanova.reml.likelihood import Likelihood, balancing
+from bayesanova.reml.likelihood import Likelihood, scoring_from
 from bayesanova.reml.model import Model
 from bayesanova.reml.optimiser import Objective, Point
 
 # The least residual variance, as a share of what the fixed terms leave. Rounding swamps the
 # equations below it, and much sooner if the random terms leave the residual no df of its own.
 _LEAST_RESIDUAL, _LEAST_WITHOUT_DF = 1e-15, 1e-6
-# A finite difference changes the traces by about this share.
+# A finite difference changes the traces by about this share, unless rounding calls for more.
 _DIFFERENCE = 3e-5
 
 
@@ -65,10 +65,17 @@ class Gaussian(Likelihood):
         )
 
     def is_degenerate(self, point: Point) -> bool:
-        return self.objective.is_floored(point.x) and point.gradient[-1] * point.x[-1] > 0.1
+        return self.objective.is_floored(point.x) and bool(point.gradient[-1] * point.x[-1] > 0.1)
 
     def dispersion(self, point: Point) -> float:
         return float(point.x[-1])
+
+    def rounding(self, ratios: Floats) -> float:
+        """The rough relative error of the solution, which grows with the variance ratios."""
+        model = self.model
+        parts = zip(model.bars, model.cone.slices, strict=True)
+        largest = max((ratios[own].max() / bar.levels for bar, own in parts), default=0.0)
+        return float(1e-16 * (1 + model.design.n * largest))
 
     def equations(self, ratios: Floats) -> Equations:
         return Equations(self.model, self._products, ratios, self.restricted)
@@ -85,15 +92,13 @@ class Gaussian(Likelihood):
         penalised = noise + coefficients @ scaled
         deviance = equations.log_determinant + self.df * np.log(variance) + penalised / variance
 
-        directions = model.directions(scaled)
         traces = self._traces(equations)
-        squares = np.append(directions @ scaled, noise) / variance
-        average = self._average_information(equations, directions, scaled, noise) / variance
+        squares = np.append(model.forms(scaled, scaled), noise) / variance
+        average = _with_residual(equations.average_information(scaled) / variance, ratios, squares)
         if model.chained:
-            stretch = np.append(
-                balancing(equations, squares[:-1]), np.sqrt(traces[-1] / squares[-1])
-            )
-            scoring, hessian = average * stretch * stretch[:, None], average
+            levels = [*(bar.levels for bar in model.bars), self.df]
+            scoring = scoring_from(average, traces, squares, self.objective.cone, levels)
+            hessian = average
         else:
             scoring = _with_residual(equations.dense_information(), ratios, traces)
             hessian = 2 * average - scoring
@@ -110,17 +115,6 @@ class Gaussian(Likelihood):
 
     def _traces(self, equations: Equations) -> Floats:
         return np.append(equations.traces, self.df - equations.explained.sum())
-
-    def _average_information(
-        self, equations: Equations, directions: Floats, scaled: Floats, noise: float
-    ) -> Floats:
-        """The residuals e enter through M'We alone, which is `scaled`."""
-        solved, projected = equations.solve(scaled)
-        result = np.empty((len(directions) + 1,) * 2)
-        result[:-1, :-1] = directions @ equations.project(directions).T
-        result[-1, :-1] = result[:-1, -1] = directions @ projected
-        result[-1, -1] = noise - scaled @ solved
-        return (result + result.T) / 2
 
     def informations(self, point: Point) -> tuple[Floats, Floats]:
         """The expected and the observed second derivatives of the deviance."""
@@ -149,25 +143,25 @@ class Gaussian(Likelihood):
         vectors = np.maximum(*(axes[side] for side in triangle(cone.sizes[k])))
         ways = np.zeros((len(vectors), cone.count))
         ways[:, cone.slices[k]] = pack(vectors[:, :, None] * vectors[:, None, :])
-        slopes = []
+        slopes, share = [], max(_DIFFERENCE, min(self.rounding(ratios), 1e-4) ** (1 / 3))
         for way in ways:
-            step = _DIFFERENCE * self.model.bars[k].levels / (way @ traces)
+            step = share * self.model.bars[k].levels / (way @ traces)
             for _ in range(3):  # a few dominant levels call for a shorter step
                 near, far = (
                     traces - self.equations(ratios + h * way).traces for h in (step, 2 * step)
                 )
                 slope = (4 * near - far) / (2 * step)
-                if (change := (way @ near) / (way @ traces)) < 5 * _DIFFERENCE:
+                if (change := (way @ near) / (way @ traces)) < 5 * share:
                     break
-                step *= _DIFFERENCE / change
+                step *= share / change
             slopes.append(slope)
         return np.linalg.solve(ways[:, cone.slices[k]], slopes)
 
 
-def _with_residual(information: Floats, ratios: Floats, traces: Floats) -> Floats:
-    """Add the residual's row and column, from PVP = P: each row times θ sums to its trace."""
-    result = np.empty((len(traces), len(traces)))
+def _with_residual(information: Floats, ratios: Floats, totals: Floats) -> Floats:
+    """Add the residual's row and column. As PVP = P, each row times θ comes to a known total."""
+    result = np.empty((len(totals), len(totals)))
     result[:-1, :-1] = information
-    result[-1, :-1] = result[:-1, -1] = traces[:-1] - information @ ratios
-    result[-1, -1] = traces[-1] - result[-1, :-1] @ ratios
+    result[-1, :-1] = result[:-1, -1] = totals[:-1] - information @ ratios
+    result[-1, -1] = totals[-1] - result[-1, :-1] @ ratios
     return result

@@ -13,7 +13,7 @@ import numpy as np
 from bayesanova.arrays import Floats
 from bayesanova.reml.equations import Equations
 from bayesanova.reml.fixed import combine
-from bayesanova.reml.likelihood import Likelihood, balancing
+from bayesanova.reml.likelihood import Likelihood, scoring_from
 from bayesanova.reml.model import Model
 from bayesanova.reml.optimiser import Objective, Point
 from bayesanova.reml.separation import finite_counts
@@ -58,7 +58,9 @@ class Laplace(Likelihood):
         return np.append(0.5 * shares / max(1, shares.sum()), self.counts.coefficients)
 
     def other_starts(self, best: Point) -> Iterator[Floats]:
-        yield np.append(3 * self.model.cone.identity(), best.x[self.model.cone.count :])
+        shares = self.model.cone.identity()
+        yield np.append(3 * shares, best.x[len(shares) :])
+        yield np.append(0 * shares, self.counts.coefficients)
 
     def deviance(self, point: Point) -> float:
         """That of the counts as observed, with every constant."""
@@ -74,8 +76,7 @@ class Laplace(Likelihood):
     def evaluate(self, x: Floats) -> Point:
         model, count, random = self.model, self.model.cone.count, self.model.random
         mode, equations = self._mode(x[:count], x[count:])
-        directions = model.directions(mode.scaled)
-        squares = directions @ mode.scaled
+        squares = model.forms(mode.scaled, mode.scaled)
         pull = -2 * self.family.score(mode.eta, *self._response)
         gradient = np.empty(len(x))
         if random:
@@ -85,15 +86,17 @@ class Laplace(Likelihood):
             through_weights = equations.leverages() * (above - below) / 2e-4
             adjoint, scaled = equations.solve(model.sums(through_weights), random)
             pull += through_weights - weights * model.times(adjoint)
-            gradient[:count] = equations.traces - squares + directions @ scaled
+            gradient[:count] = equations.traces - squares + model.forms(scaled, mode.scaled)
         gradient[count:] = np.concatenate([block.sums(pull) for block in model.fixed.blocks])
 
         scoring = np.zeros((len(x), len(x)))
         scoring[count:, count:] = 2 * equations.fixed_information
         if model.chained:
-            average = directions @ equations.project(directions).T
-            stretch = balancing(equations, squares)
-            scoring[:count, :count] = (average + average.T) / 2 * stretch * stretch[:, None]
+            average = equations.average_information(mode.scaled)
+            levels = [bar.levels for bar in model.bars]
+            scoring[:count, :count] = scoring_from(
+                average, equations.traces, squares, model.cone, levels
+            )
         else:
             scoring[:count, :count] = equations.dense_information()
         coefficients = np.append(mode.coefficients[:random], x[count:])

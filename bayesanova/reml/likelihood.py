@@ -6,8 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesanova.arrays import Floats
-from bayesanova.reml.cone import triangle
-from bayesanova.reml.equations import Equations
+from bayesanova.reml.cone import Cone, triangle
 from bayesanova.reml.model import Model
 from bayesanova.reml.optimiser import Objective, Outcome, Point, minimise
 
@@ -77,16 +76,21 @@ class Likelihood(ABC):
         return bool(least < _WEAK and self.model.seconds < _CHEAP * (1 if least else 100))
 
 
-def balancing(equations: Equations, squares: Floats) -> Floats:
-    """Multipliers that bring the average information close to the expected information.
+def scoring_from(
+    average: Floats, traces: Floats, squares: Floats, cone: Cone, levels: list[int]
+) -> Floats:
+    """A stand-in for the expected information, made from the average information.
 
-    The first is a quadratic form in the residuals, and so too large wherever they are. `squares`
-    are the simpler quadratic forms whose expectations are the traces, and show by how much.
+    That is a quadratic form in the residuals, and so too large wherever they are. `squares` are the
+    simpler forms whose expectations are the traces, and show by how much. With few levels it can
+    also be singular, so it gains a little of what equal levels would give.
     """
-    cone = equations.model.cone
-    ratios = np.abs(equations.traces) / np.maximum(np.abs(squares), 1e-200)
+    traces, squares = np.abs(traces), np.maximum(np.abs(squares), 1e-100)
     for k in cone.matrices:
         low, high = triangle(cone.sizes[k])
-        diagonal = ratios[cone.slices[k]][low == high]
-        ratios[cone.slices[k]] = np.sqrt(diagonal[low] * diagonal[high])
-    return np.sqrt(np.minimum(ratios, 1e100))
+        for values in (traces[cone.slices[k]], squares[cone.slices[k]]):
+            diagonal = values[low == high]
+            values[:] = np.sqrt(diagonal[low] * diagonal[high])
+    stretch = np.sqrt(traces / squares)
+    equal = traces**2 / np.repeat(levels, [own.stop - own.start for own in cone.slices])
+    return np.asarray(average * stretch * stretch[:, None] + 1e-3 * np.diag(equal))

@@ -15,7 +15,7 @@ from bayesanova.errors import LimitError
 from bayesanova.linalg.blocks import Block, parents
 from bayesanova.linalg.cholesky_pattern import Pattern
 from bayesanova.linalg.cholesky_products import Products
-from bayesanova.reml.cone import Cone, units
+from bayesanova.reml.cone import Cone, pack, units
 from bayesanova.reml.fixed import FixedPart, combine
 
 # Up to this many random columns, a wholly dense factor is quicker than eliminating a chain.
@@ -130,8 +130,20 @@ class Model:
             if bar.size == 1:
                 result[own.start, span] = vector[span]
             else:
-                mixed = units(bar.size) @ vector[span].reshape(bar.size, bar.levels)
-                result[own, span] = mixed.reshape(len(mixed), -1)
+                parts = vector[span].reshape(bar.size, bar.levels)
+                for row, unit in zip(result[own], units(bar.size), strict=True):
+                    np.matmul(unit, parts, out=row[span].reshape(parts.shape))
+        return result
+
+    def forms(self, first: Floats, second: Floats) -> Floats:
+        """u'E_i v for each variance parameter."""
+        result = np.empty(self.cone.count)
+        for bar, span, own in zip(self.bars, self.spans, self.cone.slices, strict=True):
+            if bar.size == 1:
+                result[own] = first[span] @ second[span]
+            else:
+                u, v = (vector[span].reshape(bar.size, bar.levels) for vector in (first, second))
+                result[own] = pack(np.array([v @ part for part in u]))
         return result
 
     def products(self, weights: Floats) -> Products:

@@ -68,7 +68,7 @@ class _Step(NamedTuple):
 
 def minimise(
     objective: Objective,
-    start: Floats,
+    start: Floats | Point,
     known: Point | None = None,
     tolerance: float = 0.0,
 ) -> Outcome:
@@ -76,7 +76,7 @@ def minimise(
 
     A descent that comes close to the optimum `known` is abandoned, and gives that.
     """
-    point = objective.evaluate(start)
+    point = start if isinstance(start, Point) else objective.evaluate(start)
     secants: list[tuple[Floats, Floats]] = []
     least, stalls = np.inf, 0
     for _ in range(ITERATIONS):
@@ -111,7 +111,10 @@ def _plan(objective: Objective, point: Point, secants: Sequence[tuple[Floats, Fl
         step = _bounded_step(objective, chart, point.gradient, _made_definite(point.scoring))
     if step.promise < _NEAR and not step.negligible:
         try:
-            hessian = _with_secants(point.hessian, secants)
+            hessian = point.hessian
+            if secants:  # on a curved boundary only the sum of the two need be positive
+                bend = chart.axes @ chart.bend @ chart.axes.T if objective.cone.matrices else 0.0
+                hessian = _with_secants(hessian + bend, secants) - bend
             return _bounded_step(objective, chart, point.gradient, hessian)
         except np.linalg.LinAlgError:
             pass
@@ -123,7 +126,7 @@ def _made_definite(curvature: Floats) -> Floats:
     scale = np.sqrt(np.maximum(np.abs(curvature.diagonal()), 1e-200))
     values, vectors = np.linalg.eigh(curvature / scale / scale[:, None])
     vectors *= scale[:, None]
-    return np.asarray(vectors * np.abs(values) @ vectors.T)
+    return np.asarray(vectors * np.maximum(np.abs(values), 1e-8 * np.abs(values).max()) @ vectors.T)
 
 
 def _with_secants(guess: Floats, secants: Sequence[tuple[Floats, Floats]]) -> Floats:

@@ -29,7 +29,7 @@ class Knot(NamedTuple):
     variance: float
     rise: float
     slope: float
-    x: Floats
+    point: Point
     curvature: float
 
 
@@ -50,15 +50,15 @@ class Profile:
     def interval(self, prob: float) -> tuple[float, float]:
         """The SDs at which the deviance has risen by the χ² quantile on 1 df."""
         root = float(ndtri(0.5 + prob / 2))
-        low, high = (self._reach(self._centre, side * root, 1e-6) for side in (-1, 1))
+        low, high = (self._reach(self._centre, side * root, 1e-5) for side in (-1, 1))
         return self._sd(low), self._sd(high) if high.rise > 0.99 * root**2 else np.inf
 
     def curve(self) -> list[tuple[float, float]]:
-        """SDs with the deviance's rise, out to about the 99.7% limits or to zero."""
-        points = {self._sd(self._centre): 0.0}
+        """SDs with the deviance's rise, out to about the 99% limits or to zero."""
+        points, slow = {self._sd(self._centre): 0.0}, self.likelihood.model.seconds > 0.01
         for side in (-1, 1):
             knot = self._centre
-            for root in (0.3, 0.7, 1.1, 1.5, 2.0, 2.5, 3.0):
+            for root in (1.3, 2.6) if slow else (0.3, 0.7, 1.1, 1.6, 2.1, 2.6):
                 knot = self._reach(knot, side * root, 0.1)
                 points.setdefault(self._sd(knot), knot.rise)
                 if knot.rise < (root - 0.1) ** 2:
@@ -66,7 +66,7 @@ class Profile:
         return sorted(points.items())
 
     def _sd(self, knot: Knot) -> float:
-        if self._positive and self.likelihood.objective.is_floored(knot.x):
+        if self._positive and self.likelihood.objective.is_floored(knot.point.x):
             return 0.0
         return float(np.sqrt(knot.variance * self._scale))
 
@@ -76,12 +76,14 @@ class Profile:
         inner, outer = knot.variance, np.inf if root > 0 else -np.inf
         for _ in range(_STEPS):
             gap = abs(root) - np.sqrt(knot.rise)
-            at_zero = knot.variance <= 0 or (self._positive and objective.is_floored(knot.x))
+            at_zero = knot.variance <= 0 or (self._positive and objective.is_floored(knot.point.x))
             ended = at_zero if root < 0 else knot.variance > min(_UNBOUNDED, objective.ceiling / 10)
             if abs(gap) < tolerance or (gap > 0 and ended):
                 break
             inner, outer = (knot.variance, outer) if gap > 0 else (inner, knot.variance)
             target = self._guess(knot, root)
+            if gap > 0 and abs(outer - inner) < 0.1 * abs(target - inner):
+                outer = np.inf * np.sign(root)  # the point beyond was a poorer local optimum
             if not min(inner, outer) < target < max(inner, outer):
                 target = (
                     (inner + outer) / 2 if np.isfinite(outer) else inner * 10.0 ** np.sign(root)
@@ -89,7 +91,7 @@ class Profile:
             if self._positive:
                 target = max(target, knot.variance / 20)
             try:
-                knot = self._settle(knot, max(target, 0.0))
+                knot = self._settle(knot, max(target, 0.0), tolerance / 1000)
             except np.linalg.LinAlgError:
                 break
         return knot
@@ -109,7 +111,7 @@ class Profile:
         reach = knot.variance + 1 / np.sqrt(knot.curvature)
         return float(knot.variance + reach * np.expm1(np.clip(step / reach, -5.0, 3.0)))
 
-    def _settle(self, near: Knot, target: float) -> Knot:
+    def _settle(self, near: Knot, target: float, tolerance: float) -> Knot:
         objective, weights = self.likelihood.objective, self._weights
         reach = near.variance + 1 / np.sqrt(near.curvature)
         growth = max((reach + target - near.variance) / reach, 0.05)
@@ -118,24 +120,19 @@ class Profile:
         anchor = target + near.slope / stiffness if target > 0 else -1e-2 * reach
         spring = stiffness * np.outer(weights, weights)
 
-        def evaluate(x: Floats) -> Point:
-            point, stretch = objective.evaluate(x), weights @ x - anchor
+        def sprung(point: Point, sign: int = 1) -> Point:
+            stretch = weights @ point.x - anchor
             return replace(
                 point,
-                deviance=point.deviance + stiffness * stretch**2 / 2,
-                gradient=point.gradient + stiffness * stretch * weights,
-                scoring=point.scoring + spring,
-                hessian=point.hessian + spring,
+                deviance=point.deviance + sign * stiffness * stretch**2 / 2,
+                gradient=point.gradient + sign * stiffness * stretch * weights,
+                scoring=point.scoring + sign * spring,
+                hessian=point.hessian + sign * spring,
             )
 
-        point = minimise(objective._replace(evaluate=evaluate), near.x, tolerance=1e-9).point
-        stretch = weights @ point.x - anchor
-        bare = replace(
-            point,
-            deviance=point.deviance - stiffness * stretch**2 / 2,
-            scoring=point.scoring - spring,
-        )
-        return self._knot(bare, -stiffness * stretch)
+        held = objective._replace(evaluate=lambda x: sprung(objective.evaluate(x)))
+        point = minimise(held, sprung(near.point), tolerance=tolerance).point
+        return self._knot(sprung(point, -1), -stiffness * (weights @ point.x - anchor))
 
     def _knot(self, point: Point, slope: float) -> Knot:
         scale = np.sqrt(np.maximum(point.scoring.diagonal(), 1e-200))
@@ -145,7 +142,7 @@ class Profile:
         if variance < 1e-12 * np.abs(self._weights) @ np.abs(point.x):
             variance = 0.0
         rise = max(point.deviance - self._best.deviance, 0.0)
-        return Knot(variance, rise, slope, point.x, 1 / abs(float(spread)))
+        return Knot(variance, rise, slope, point, 1 / abs(float(spread)))
 
 
 def _variance_weights(solution: Solution, name: str) -> Floats:

@@ -10,6 +10,7 @@ import numpy as np
 from bayesanova.design.terms import RESIDUAL
 from bayesanova.errors import listed
 from bayesanova.notes import Note
+from bayesanova.reml.gaussian import Gaussian
 from bayesanova.reml.laplace import Laplace
 
 if TYPE_CHECKING:
@@ -21,7 +22,15 @@ _EXTREME_SD = 8.0
 
 
 def fit_notes(solution: Solution) -> tuple[Note, ...]:
-    checks = (_convergence, _separation, _absorbed, _inseparable, _boundary, _few_levels)
+    checks = (
+        _convergence,
+        _precision,
+        _separation,
+        _absorbed,
+        _inseparable,
+        _boundary,
+        _few_levels,
+    )
     return tuple(note for check in checks for note in check(solution))
 
 
@@ -43,6 +52,17 @@ def _convergence(solution: Solution) -> Iterator[Note]:
             f"The search for the greatest likelihood over {model.cone.count} variance parameters "
             "stopped short of it, so the estimates may be wrong. Simplify the random terms, or "
             "use ba.anova.",
+            serious=True,
+        )
+
+
+def _precision(solution: Solution) -> Iterator[Note]:
+    likelihood, x = solution.likelihood, solution.point.x
+    if isinstance(likelihood, Gaussian) and likelihood.rounding(x[:-1] / x[-1]) > 1e-5:
+        yield Note(
+            "few-digits",
+            "The residual SD is so small beside the other SDs that rounding leaves only a digit or "
+            "two of the tests. Analyse the means of the finest batch instead.",
             serious=True,
         )
 

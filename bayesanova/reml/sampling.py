@@ -6,11 +6,12 @@ Fai and Cornelius (1996) for Satterthwaite's df with several contrasts.
 """
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesanova.arrays import Floats
+from bayesanova.linalg.cholesky import quadratic_forms
 from bayesanova.reml.gaussian import Gaussian
 from bayesanova.reml.laplace import Laplace
 from bayesanova.reml.likelihood import Likelihood
@@ -47,12 +48,12 @@ class Sampling:
             return self.plain
         return self.plain + 2 * self._dispersion * self._kackar_harville()
 
-    def degrees(self, rows: Floats) -> Floats:
+    def degrees(self, rows: Any) -> Floats:
         """The df of single contrasts: Kenward and Roger's after REML, Satterthwaite's after ML."""
         if not isinstance(self.likelihood, Gaussian):
-            return np.full(len(rows), np.inf)
+            return np.full(rows.shape[0], np.inf)
         if not self.model.bars:
-            return np.full(len(rows), float(self.model.design.n - self.model.fixed.rank))
+            return np.full(rows.shape[0], float(self.model.design.n - self.model.fixed.rank))
         return self._degrees(rows, self._expected if self.likelihood.restricted else self._observed)
 
     def satterthwaite(self, rows: Floats) -> Reference:
@@ -85,9 +86,9 @@ class Sampling:
         valid = 0 < den_df < np.inf and 0 < scale < np.inf
         return Reference(float(den_df), float(scale)) if valid else None
 
-    def _degrees(self, rows: Floats, covariance: Floats) -> Floats:
-        slopes = np.array([np.einsum("ij,ij->i", rows @ d, rows) for d in self._derivatives])
-        variances = np.einsum("ij,ij->i", rows @ self.plain, rows)
+    def _degrees(self, rows: Any, covariance: Floats) -> Floats:
+        slopes = np.array([quadratic_forms(rows, slope) for slope in self._derivatives])
+        variances = quadratic_forms(rows, self.plain)
         # A row with no fixed part has no df of its own, and takes the most that there are.
         most = float(self.model.design.n - self.model.fixed.rank)
         shares = slopes / np.where(variances > 0, variances, 1.0)

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesanova.arrays import Bools, Floats, Ints
 from bayesanova.design.terms import RESIDUAL, Term
+from bayesanova.linalg.cholesky import quadratic_forms
 from bayesanova.reml.cone import spectrum
 from bayesanova.reml.likelihood import Likelihood
 from bayesanova.reml.optimiser import Outcome
@@ -186,7 +187,9 @@ class Solution:
     def _chunks(self, rows: Any) -> list[Any]:
         if not isinstance(rows, np.ndarray):
             rows = rows.tocsr()
-        step = max(1, _CHUNK_ENTRIES // len(self.model.fixed.columns))
+        # Solving fills a row with the entries that its levels have in the factor.
+        filled = sum(len(edge.rows) // edge.shape[0] for edge in self.model.pattern.edges)
+        step = max(1, _CHUNK_ENTRIES // (len(self.model.fixed.columns) + filled))
         return [rows[top : top + step] for top in range(0, max(1, rows.shape[0]), step)]
 
     def _fixed(self, rows: Any) -> tuple[Floats, Bools]:
@@ -216,11 +219,13 @@ class Solution:
 
     def _estimate(self, rows: Any) -> Estimate:
         fixed, estimable = self._fixed(rows)
+        if not isinstance(rows, np.ndarray) and np.count_nonzero(fixed) < 0.02 * fixed.size:
+            fixed = type(rows)(fixed)
         covariance, unit = self.sampling.adjusted, self.likelihood.unit
-        values, variances = fixed @ self._own[self.model.random :], np.zeros(len(fixed))
+        values, variances = fixed @ self._own[self.model.random :], np.zeros(len(estimable))
         if (own := self._with_random(rows, fixed)) is not None:
             values, covariance = own @ self._own, covariance - self.sampling.plain
             variances = (self._spread / unit) ** 2 * self.point.equations.quadratic_forms(own)
-        variances += np.einsum("ij,ij->i", fixed @ covariance, fixed)
+        variances += quadratic_forms(fixed, covariance)
         found = (values, unit * np.sqrt(np.maximum(variances, 0.0)), self.sampling.degrees(fixed))
         return Estimate(*(np.where(estimable, column, np.nan) for column in found))
