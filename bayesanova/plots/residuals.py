@@ -14,7 +14,7 @@ from bayesanova.plots.raw import thinned
 from bayesanova.plots.rows import dots
 
 _MOST_POINTS = 4000
-_EXTREMES = 100
+_EXTREMES = 20
 _ROWS_A_BIN = 20
 
 

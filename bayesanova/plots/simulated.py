@@ -52,7 +52,7 @@ def simulated(observed: Floats, replicates: Floats, *, axis: str, ax: Target = N
 
 def _doubling(counts: Floats) -> Floats:
     """Bins of 0, 1, 2–3, 4–7 and so on, which keep the zeros apart from a long tail."""
-    return np.array([0, *(2**k for k in range(int(counts.max()).bit_length() + 1))]) - 0.5
+    return np.array([-0.5, *(2**k - 0.5 for k in range(int(counts.max()).bit_length() + 1))])
 
 
 def _edges(observed: Floats, replicates: Floats, is_whole: bool) -> Floats:

@@ -96,7 +96,7 @@ def _model(design: Design) -> list[str]:
         "Each source of variation was a batch of normally distributed effects with its own "
         f"standard deviation: {joined(batches)}." * bool(batches),
         f"We fitted a slope for {'each of ' * (len(slopes) > 1)}{joined(slopes)}." * bool(slopes),
-        f"For marginal means and F tests we took {joined(random)} as random."
+        f"For marginal means and tests we took {joined(random)} as random."
         * (0 < len(random) < len(design.terms)),
     ]
 
@@ -155,7 +155,8 @@ def _spelt(prior: AnyPrior) -> str:
         return str(prior)
     from pymc.printing import str_for_dist
 
-    return str(str_for_dist(prior)).rpartition("~ ")[2]
+    # PyMC keeps parameters in its own form, such as a scale for a rate, which would mislead.
+    return f"PyMC's {str_for_dist(prior, include_params=False).rpartition('~ ')[2]} [as specified]"
 
 
 def _in_words(prior: AnyPrior) -> str:

@@ -11,6 +11,7 @@ from matplotlib import pyplot
 
 import bayesanova as ba
 from bayesanova.errors import LimitError
+from bayesanova.report.methods import prior_table
 from bayesanova.tables.numbers import interval
 from tests import model_cases
 from tests.drawn import page_pictures, page_text
@@ -136,6 +137,14 @@ def test_the_words_suit_each_family(family, tmp_path):
     assert not re.search(r"\b(nan|None)\b|Not shown", text)
     # These draws are made up, so the page must open with a warning.
     assert "Warning:" in text.partition("Sources of variation")[0]
+
+
+def test_a_pymc_prior_is_named():
+    import pymc as pm
+
+    priors = {"a": pm.Exponential.dist(2)}
+    table = prior_table(model_cases.specification("y ~ a", priors=priors))
+    assert table.loc[("a", "σ"), "prior"] == "PyMC's Exponential [as specified]"
 
 
 def test_draws_from_elsewhere_claim_no_priors_or_seed(dyestuff, tmp_path):
