@@ -115,7 +115,10 @@ class StrataKernel:
         floor[0] = plan.rows * self.intercept.sd**2
         self.strata = plan.strata._replace(floor=floor)
         self.priors, self.typical = prior_table(specification, design.row_names)
-        self.cost = 150.0 * len(self.typical) + 2 * plan.strata.places.size + plan.effects.cost
+        # Where coefficients are dear, the SDs are updated until each draw is nearly independent.
+        cost = 50.0 * np.count_nonzero(plan.strata.spans >= 0) + 2 * plan.strata.places.size
+        self.repeats = int(min(20, 1 + plan.effects.cost / cost / 2))
+        self.cost = self.repeats * cost + plan.effects.cost
 
         y = design.observed.values - (0.0 if design.offset is None else design.offset)
         self.origin = float(y.mean())
@@ -178,7 +181,8 @@ class StrataChain:
             np.empty((len(state.squares), count)),
         )
         source = self._kernel
-        _advance(self._rng, source.strata, state, source.shift, parameters, filled, variances)
+        given = (source.strata, state, source.shift, source.repeats)
+        _advance(self._rng, *given, parameters, filled, variances)
         return parameters, filled, variances
 
 
@@ -244,12 +248,14 @@ def _advance(
     strata: Strata,
     state: State,
     shift: float,
+    repeats: int,
     parameters: Floats,
     filled: Floats,
     variances: Floats,
 ) -> None:
     sds, current = state.sds, state.variances
-    for draw in range(len(parameters)):
+    for sweep in range(repeats * len(parameters)):
+        draw = sweep // repeats
         for f in range(len(current)):
             current[f] = strata.floor[f]
         _add_variances(current, strata, sds, 0, len(sds) - 1)

@@ -15,18 +15,28 @@ import numba
 from numba.extending import intrinsic, overload
 from numpy.random import Generator
 
-from bayesanova.arrays import Floats
+from bayesanova.arrays import Floats, Ints
 from bayesanova.bayes.collapsed.slices import log_prior, slice_sampler
 from bayesanova.bayes.collapsed.sweep.groups import refresh_root, update_sds
 from bayesanova.bayes.collapsed.sweep.levels import colour, condition, fixed_equations, standardise
 from bayesanova.bayes.collapsed.sweep.passes import commit, settle, subtract_change
 from bayesanova.bayes.collapsed.sweep.state import Likelihood, Model, State, Tables, Work
-from bayesanova.bayes.collapsed.sweep.vectors import add, assign, dot, fill, solve_upper
+from bayesanova.bayes.collapsed.sweep.vectors import (
+    add,
+    add_product,
+    assign,
+    dot,
+    fill,
+    solve_upper,
+)
 from bayesanova.families import Family, log_gamma
 from bayesanova.linalg.compiled import step
 
 # Fresh draws from the stand-in mix best, but only small steps escape a tail that it underrates.
 _SMALL_STEP_SHARE = 0.25
+# A stretch is hardly ever accepted for a group with more levels than this.
+_STRETCH_LEVELS = 100
+_SDS, _FIXED, _LEVELS, _STRETCH = range(4)
 
 
 @overload(log_gamma)  # type: ignore[untyped-decorator]
@@ -73,7 +83,6 @@ def _try(
 ) -> float:
     """Evaluate the proposal that `work` describes, and return the gain in excess."""
     residuals, excess = truth.trial[0], truth.trial[1]
-    colour(work, state.roots[g], state.beta, model.groups[g])
     assign(residuals, state.residuals)
     subtract_change(residuals, model, work.change, g)
     for c in range(len(work.step)):
@@ -107,7 +116,7 @@ def _propose_levels(
     rng: Generator, work: Work, low: int, high: int, width: int, is_small: bool
 ) -> None:
     """Set new noise, and start each level's log acceptance ratio in `levels[0]`."""
-    size = 2.4 / math.sqrt(width)
+    size = 2.4 / math.sqrt(width) * math.exp(rng.standard_normal())
     for j in range(low, high):
         work.levels[0, j] = 0.0
         for k in range(width):
@@ -116,6 +125,32 @@ def _propose_levels(
                 new = old + size * new
                 work.levels[0, j] += 0.5 * (old * old - new * new)
             work.noise[k, j] = new
+
+
+@step
+def _propose_stretch(
+    rng: Generator, tables: Tables, state: State, work: Work, group: Ints
+) -> float:
+    """Multiply the SDs and the coefficients by one factor; the result is as `_propose_fixed`'s.
+
+    Under separation the data bound the effects on one side only, and no Gaussian can say so.
+    """
+    low, high, first, width = group
+    x = 0.7 * rng.standard_normal()
+    factor, extra = math.exp(x), width * x
+    for k in range(width):
+        beta, change = state.beta[k, low:high], work.change[k, low:high]
+        extra += (factor - 1) * dot(tables.sums[0, k, low:high], beta)
+        for m in range(width):
+            fill(change, 0.0)
+            add_product(change, 1 - factor**2, tables.gram[k, m, low:high], state.beta[m, low:high])
+            extra += 0.5 * dot(change, beta)
+        fill(change, 0.0)
+        add(change, factor - 1, beta)
+        extra -= log_prior(state.priors, first + k, state.sds[first + k])
+        state.sds[first + k] *= factor
+        extra += log_prior(state.priors, first + k, state.sds[first + k])
+    return extra
 
 
 @step
@@ -148,32 +183,36 @@ def corrected_turn(
     group, slots = model.groups[g], len(tables.sums)
     low, high, _, width = group
     sds, correlations = truth.saved[: len(state.sds)], truth.saved[len(state.sds) :]
-    assign(sds, state.sds)
-    assign(correlations, state.correlations)
-    for move in range(3):
+    for move in range(_STRETCH + 1):
+        assign(sds, state.sds)
+        assign(correlations, state.correlations)
         is_small = truth.corrects[0] and rng.random() < _SMALL_STEP_SHARE
         refresh_root(model, state, g)
         condition(tables, work, state.roots[g], group, slots)
         standardise(work, state.roots[g], state.beta, group)
         fill(work.step, 0.0)
         extra = 0.0
-        if move == 0 and width:
+        if move == _SDS and width:
             update_sds(rng, model, tables, state, work, g, slopes, False)
             refresh_root(model, state, g)
             condition(tables, work, state.roots[g], group, slots)
-        elif move == 1 and fixed_equations(model, tables, state, work, g):
+        elif move == _FIXED and fixed_equations(model, tables, state, work, g):
             extra = _propose_fixed(rng, work, is_small)
-        elif move == 2 and width:
+        elif move == _LEVELS and width:
             _propose_levels(rng, work, low, high, width, is_small)
+        elif move == _STRETCH and is_small and 0 < high - low <= _STRETCH_LEVELS:
+            extra = _propose_stretch(rng, tables, state, work, group)
         else:
             continue
+        if move != _STRETCH:
+            colour(work, state.roots[g], state.beta, group)
         gain = _try(model, tables, state, work, truth, g)
-        if move == 2:
+        if move == _LEVELS:
             _choose_levels(rng, model, work, truth, g)
-        if move == 2 or _accepts(rng, truth, gain + extra):
+        if move == _LEVELS or _accepts(rng, truth, gain + extra):
             assign(truth.excess, truth.trial[1])
             commit(model, tables, state, work.change, work.step, g)
-            if move == 1:
+            if move == _FIXED:
                 settle(model, tables, state)
                 for k in range(width):
                     for c in range(len(work.step)):
@@ -182,7 +221,7 @@ def corrected_turn(
                             -work.step[c],
                             tables.sums[1 + c, k, low:high],
                         )
-        elif move == 0:
+        else:
             assign(state.sds, sds)
             assign(state.correlations, correlations)
 
