@@ -85,7 +85,7 @@ def scoring_from(
     simpler forms whose expectations are the traces, and show by how much. With few levels it can
     also be singular, so it gains a little of what equal levels would give.
     """
-    traces, squares = np.abs(traces), np.maximum(np.abs(squares), 1e-100)
+    traces, squares = np.abs(traces), np.maximum(np.abs(squares), 1e-12 * np.abs(traces) + 1e-100)
     for k in cone.matrices:
         low, high = triangle(cone.sizes[k])
         for values in (traces[cone.slices[k]], squares[cone.slices[k]]):
@@ -93,4 +93,5 @@ def scoring_from(
             values[:] = np.sqrt(diagonal[low] * diagonal[high])
     stretch = np.sqrt(traces / squares)
     equal = traces**2 / np.repeat(levels, [own.stop - own.start for own in cone.slices])
-    return np.asarray(average * stretch * stretch[:, None] + 1e-3 * np.diag(equal))
+    equal *= np.where(squares < 1e-11 * traces, 1.0, 1e-3)  # tied levels leave no average at all
+    return np.asarray(average * stretch * stretch[:, None] + np.diag(equal))

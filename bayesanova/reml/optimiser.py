@@ -15,7 +15,7 @@ ITERATIONS = 200
 _HALVINGS = 25
 # The search ends when no parameter would move by this share of its value or its standard error.
 _PRECISION = 1e-7
-# Promised falls in the deviance: where Newton takes over from scoring, and what no longer matters.
+# Promised falls in the deviance: where Newton takes over from scoring, and what is immaterial.
 _NEAR, _IMMATERIAL = 0.5, 1e-4
 _RIDGE = 1e-11
 

@@ -130,7 +130,7 @@ class MixedModel(MixedPictures):
         >>> import bayesanova as ba
         >>> fit = ba.mixed_model("yield ~ variety + (1 | block)", ba.datasets.load("oats"))
         >>> fit.summary()["sd"].round(1).tolist()
-        [14.8, 23.1]
+        [14.8, 23.2]
         """
         levels = {term.name: term.levels for term in self.solution.random}
         counts = [levels.get(name, self.design.n) for name in self.variances.index]
@@ -217,7 +217,7 @@ class MixedModel(MixedPictures):
         >>> import bayesanova as ba
         >>> fit = ba.mixed_model("yield ~ variety + (1 | block)", ba.datasets.load("oats"))
         >>> fit.intervals().loc["block"].round(1).to_dict()
-        {'estimate': 14.8, 'low': 7.1, 'high': 34.2}
+        {'estimate': 14.8, 'low': 7.0, 'high': 34.8}
         """
         from bayesanova.reml.profile import Profile
 
