@@ -7,6 +7,7 @@ import numpy as np
 from bayesanova.classical.squares import f_tests, mean_squares, response_of, sums_of_squares
 from bayesanova.design.design import Design
 from bayesanova.design.skeleton import Skeleton, skeleton_of
+from bayesanova.design.terms import grouping_in_formula
 from bayesanova.errors import LimitError, listed
 from bayesanova.notes import Note
 from bayesanova.tables.numbers import degrees, number, p_statement
@@ -20,18 +21,26 @@ _MOST_TESTS = 2
 def nesting_note(design: Design) -> Note:
     """Say what was inferred, with the F tests that it changes under both readings."""
     names = design.inferred_random
-    opening = (
-        f"{listed(names)} is nested, so it is taken as random"
-        if len(names) == 1
-        else f"{listed(names)} are nested or hold a nested factor, so they are taken as random"
-    )
+    random = [set(term.factors) for term in design.terms if term.random and not term.covariates]
+    holders = [n for n in names if any(part < set(design.term(n).factors) for part in random)]
+    nested = [name for name in names if name not in holders]
+    reasons = [
+        f"{listed(some)} {many if len(some) > 1 else one}"
+        for some, one, many in (
+            (nested, "is nested", "are nested"),
+            (holders, "holds a random term", "hold a random term"),
+        )
+        if some
+    ]
+    opening = f"{' and '.join(reasons)}, so {'they are' if names[1:] else 'it is'} taken as random"
     tests = " ".join(_changed_tests(design)) or (
         "The terms above are judged against the variation among those units, not among the rows "
         "within them."
     )
+    first = design.term((nested or holders)[0])
     closing = (
         "If the levels at hand are the only ones of interest, random=[] makes every bare term "
-        f"fixed; to confirm this reading, write (1|{names[0]})."
+        f"fixed; to confirm this reading, write (1|{grouping_in_formula(first)})."
     )
     return Note("nested-random", f"{opening}. {tests} {closing}", serious=True)
 

@@ -119,8 +119,7 @@ class Column:
             remedy = f"Correct the cell, or list '{cell[:40]}' in the option 'missing'"
         groups = ""
         if self.kind == "mixed" and 3 * len(self.spellings) <= 2 * len(self.codes):
-            written = self.name if self.name.isidentifier() else f"`{self.name}`"
-            groups = f" If the column holds groups, write C({written})."
+            groups = f" If the column holds groups, write C({in_formula(self.name)})."
         return AnovaError(
             f"Column '{self.name}' has '{cell[:40]}' in {self.rows.name(row)}, which cannot be "
             f"read as a number. {remedy}.{groups}"
@@ -152,6 +151,11 @@ def encode(cells: pa.Array) -> tuple[Ints, pa.Array]:
     encoded = cells.dictionary_encode()
     places = encoded.indices.fill_null(-1) if cells.null_count else encoded.indices
     return places.to_numpy().astype(np.intp), encoded.dictionary
+
+
+def in_formula(column: str) -> str:
+    """A column's name as a formula must spell it."""
+    return column if column.replace(".", "_").isidentifier() else f"`{column}`"
 
 
 def spell_number(value: object) -> str:

@@ -17,7 +17,7 @@ from bayesanova.design.layout import Layout, find_layout
 from bayesanova.design.naming import make_terms
 from bayesanova.design.ordering import arrange
 from bayesanova.design.response import read_response
-from bayesanova.design.roles import assign_roles
+from bayesanova.design.roles import assign_roles, declared_groups
 from bayesanova.design.rows import usable_rows
 from bayesanova.design.terms import Factor, Term
 from bayesanova.design.variables import Variables
@@ -50,7 +50,8 @@ def build_design(
         text = "The grand mean is kept, although the formula removes it: effects vary around it."
         notes.append(Note("no-intercept", text))
 
-    variables = Variables(written, table, kept)
+    groups = [name for group in declared_groups(written, options.random) for name in group]
+    variables = Variables(written, table, kept, groups)
     weights = _weights(options.weights, family, variables)
     response = written.response and read_response(
         written.response, family, variables, weights, options.event
@@ -68,7 +69,7 @@ def build_design(
         terms = noted(pruning.merge_with_residual(terms, rows, is_binary))
     terms = noted(pruning.drop_collinear_covariates(terms))
     terms, inferred = assign_roles(terms, written, options.random)
-    terms = noted(pruning.merge_repeats(terms, written))
+    terms = noted(pruning.merge_repeats(terms, written, all_fixed=options.random == ()))
     terms = noted(pruning.count_df(terms))
     layout = find_layout(terms, rows)
     arranged, residual_stratum = arrange(terms, layout)
@@ -107,8 +108,12 @@ def columns_needed(formula: Formula, options: Options) -> list[str]:
                 f"{option}= takes the name of a column, not a {type(column).__name__}."
             )
     variables = {variable.expression for term in formula.terms for variable in term.variables}
-    if formula.response in variables:
-        raise AnovaError(f"'{formula.response}' is on both sides of the formula.")
+    response = formula.response
+    if response in variables:
+        raise AnovaError(f"'{response}' is on both sides of the formula.")
+    own = response.columns if response else ()
+    if len(own) == 1 and any(variable.columns == own for variable in variables):
+        raise AnovaError(f"'{own[0]}' is on both sides of the formula.")
     extra = [column for column in (options.weights, options.sigma_by) if column is not None]
     return list(dict.fromkeys([*formula.columns, *extra]))
 

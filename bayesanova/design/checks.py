@@ -9,7 +9,7 @@ import numpy as np
 from bayesanova.design.constraints import spanned_terms
 from bayesanova.design.design import Design
 from bayesanova.design.pruning import empty_cells
-from bayesanova.design.terms import Term
+from bayesanova.design.terms import Term, grouping_in_formula
 from bayesanova.errors import listed
 from bayesanova.linalg.blocks import constant, cross, parents
 from bayesanova.linalg.rank import rank
@@ -81,29 +81,53 @@ def unfilled_cells(design: Design) -> Iterator[Note]:
 
 
 def missing_interaction_error(design: Design) -> Iterator[Note]:
-    """A factor varied within subjects, with replicates, but no subject-by-factor batch."""
+    """A term varied within subjects, with replicates, but no subject-by-term batch."""
     effects = [term for term in design.batches if not term.covariates]
-    fixed = [term for term in effects if not term.random]
-    random = [term for term in effects if term.random]
+    fixed = sorted((term for term in effects if not term.random), key=lambda term: term.levels)
+    random = sorted((term for term in effects if term.random), key=lambda term: -term.levels)
     if not fixed or not random or not design.family.is_continuous:
         return
-    # Rows that differ in any term of the model are not replicates of one another.
+    # Rows that differ in any factor of the model are not replicates of one another.
     cells = cross([factor.block for factor in design.factors.values()])
-    if design.n < 1.5 * cells.levels:
+    if design.n < 1.5 * cells.levels or random[0].levels == cells.levels:
         return
-    for term in (term for term in fixed if len(term.factors) == 1):
-        for batch in random:
+    reported: set[str] = set()
+    for term in fixed:
+        for batch in () if reported.intersection(term.within) else random:
             pairs = cross([batch.block, term.block])
             is_crossed = np.mean(np.bincount(batch.codes[pairs.representatives()]) > 1) >= 0.5
             if is_crossed and all(parents(other.block, pairs) is None for other in effects):
+                reported.add(term.name)
                 yield Note(
                     "replicates-as-error",
                     f"'{term.name}' is tested against replicates within each '{batch.name}', which "
                     f"assumes that its effect is the same in every '{batch.name}'. To let it vary, "
-                    f"add (1|{batch.name}:{term.name}).",
+                    f"add (1|{grouping_in_formula(batch, term)}).",
                     serious=True,
                 )
                 break
 
 
-CHECKS = (confounding, no_residual_df, unfilled_cells, missing_interaction_error)
+def lost_levels(design: Design) -> Iterator[Note]:
+    """Treatments whose every row was left out, as when a control's dose is left blank."""
+    if design.kept.all():
+        return
+    random = {f.name for term in design.terms if term.random for f in term.factors}
+    fixed = {f.name for term in design.terms if not term.random for f in term.factors}
+    for name, column in design.source.columns.items():
+        if name not in fixed and (name in random or column.kind != "labels"):
+            continue
+        codes, labels = column.levels()
+        rows, used = (
+            np.bincount(c + 1, minlength=len(labels) + 1)[1:] for c in (codes, codes[design.kept])
+        )
+        if lost := [labels[code] for code in np.flatnonzero((rows > 0) & (used == 0))]:
+            yield Note(
+                "lost-levels",
+                f"Every row where {name} is {listed(lost)} was left out. If a cell is blank only "
+                "because it does not apply, give it a label such as 'none'.",
+                serious=True,
+            )
+
+
+CHECKS = (lost_levels, confounding, no_residual_df, unfilled_cells, missing_interaction_error)

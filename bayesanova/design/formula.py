@@ -7,6 +7,7 @@ from itertools import count
 from typing import Literal, NamedTuple
 
 from bayesanova import limits
+from bayesanova.data.table import in_formula
 from bayesanova.design.expressions import FUNCTIONS, OPERATORS, Expression
 from bayesanova.design.syntax import parse
 from bayesanova.errors import AnovaError, LimitError, listed
@@ -24,12 +25,12 @@ class Variable(NamedTuple):
 
 @dataclass(frozen=True)
 class WrittenTerm:
-    """A set of variables; the intercept has none. `slashed` marks one that `/` made."""
+    """A set of variables; the intercept has none. `enclosing` are those left of its `/`."""
 
     variables: frozenset[Variable] = frozenset()
     bar: int | None = None
     correlated: bool = False
-    slashed: bool = False
+    enclosing: frozenset[Variable] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -230,10 +231,11 @@ class _Expander:
 
 
 def factor_slope_error(column: str, variables: Iterable[Variable]) -> AnovaError:
-    group = ":".join(sorted(str(v.expression) for v in variables if v.use == "factor"))
+    group = ":".join(sorted(in_formula(v.expression.head) for v in variables if v.use == "factor"))
+    slope = in_formula(column)
     return AnovaError(
-        f"({column} | {group}) is not supported, because '{column}' is a factor. "
-        f"Write (1 | {group}) + (1 | {group}:{column})."
+        f"({slope} | {group}) is not supported, because '{column}' is a factor. "
+        f"Write (1 | {group}) + (1 | {group}:{slope})."
     )
 
 
@@ -258,7 +260,7 @@ def _power(terms: list[WrittenTerm], exponent: Expression) -> list[WrittenTerm]:
 
 def _interactions(left: list[WrittenTerm], right: list[WrittenTerm]) -> list[WrittenTerm]:
     return _distinct(
-        WrittenTerm(a.variables | b.variables, slashed=a.slashed or b.slashed)
+        WrittenTerm(a.variables | b.variables, enclosing=a.enclosing | b.enclosing)
         for a in left
         for b in right
     )
@@ -266,7 +268,7 @@ def _interactions(left: list[WrittenTerm], right: list[WrittenTerm]) -> list[Wri
 
 def _nested(inner: list[WrittenTerm], outer: list[WrittenTerm]) -> list[WrittenTerm]:
     enclosing = frozenset[Variable]().union(*(term.variables for term in outer))
-    return [WrittenTerm(term.variables | enclosing, slashed=True) for term in inner]
+    return [WrittenTerm(t.variables | enclosing, enclosing=t.enclosing | enclosing) for t in inner]
 
 
 def _by_degree(terms: list[WrittenTerm]) -> list[WrittenTerm]:
@@ -277,7 +279,7 @@ def _distinct(terms: Iterable[WrittenTerm]) -> list[WrittenTerm]:
     found: dict[object, WrittenTerm] = {}
     for term in terms:
         first = found.setdefault((term.variables, term.bar), term)
-        if term.slashed and not first.slashed:
+        if term.enclosing and not first.enclosing:
             found[term.variables, term.bar] = term
         _require_few(len(found))
     return list(found.values())

@@ -9,7 +9,7 @@ import numpy as np
 from bayesanova.arrays import Ints
 from bayesanova.design.terms import Factor, Term
 from bayesanova.linalg.blocks import Block, constant, cross, parents
-from bayesanova.linalg.lattice import Lattice, lattice_of
+from bayesanova.linalg.lattice import Lattice, lattice_of, product_lattice
 
 # Beyond this many missing rows for each cell, filling them in costs more than it saves.
 _MISSING_PER_CELL = 0.3
@@ -54,7 +54,8 @@ def find_layout(terms: Sequence[Term], rows: int) -> Layout | None:
         factors = dict.fromkeys(factor for term in terms for factor in term.factors)
         cells = cross([factor.block for factor in factors] or [constant(rows)])
         first = cells.representatives()
-        if layout := _layout(terms, cells, [term.block.take(first) for term in terms]):
+        on_cells = {factor: factor.block.take(first) for factor in factors}
+        if layout := _layout(terms, cells, on_cells, [term.block.take(first) for term in terms]):
             return layout
     return _completed(terms, rows)
 
@@ -77,15 +78,22 @@ def _completed(terms: Sequence[Term], rows: int) -> Layout | None:
     cells = Block(np.ravel_multi_index(tuple(factor.codes for factor in finest), shape), size)
     grid = np.unravel_index(np.arange(size), shape)
     on_grid = {f: Block(parent[grid[k]], f.levels) for f, (k, parent) in source.items()}
-    return _layout(terms, cells, [cross([on_grid[f] for f in term.factors]) for term in terms])
+    blocks = [cross([on_grid[factor] for factor in term.factors]) for term in terms]
+    return _layout(terms, cells, on_grid, blocks)
 
 
-def _layout(terms: Sequence[Term], cells: Block, blocks: list[Block]) -> Layout | None:
+def _layout(
+    terms: Sequence[Term], cells: Block, factors: Mapping[Factor, Block], blocks: list[Block]
+) -> Layout | None:
+    """`factors` and `blocks`, one for each term, are written on the cells."""
     counts = np.bincount(cells.codes, minlength=cells.levels)
     absent = counts.max() - counts
     if absent.sum() > _most_missing(cells.levels) or any(np.ptp(b.sums()) for b in blocks):
         return None
-    lattice = lattice_of(blocks, cells.levels)
+    number = {factor: k for k, factor in enumerate(factors)}
+    crossed = [[number[factor] for factor in term.factors] for term in terms]
+    lattice = product_lattice(list(factors.values()), crossed, blocks)
+    lattice = lattice or lattice_of(blocks, cells.levels)
     if lattice is None:
         return None
     place = {term.name: int(f) for term, f in zip(terms, lattice.place, strict=True)}

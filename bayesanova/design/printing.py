@@ -53,15 +53,13 @@ def _structure(design: Design) -> list[str]:
         return f"{label}: {', '.join(shown)}." if items else ""
 
     single = [term for term in design.batches if len(term.factors) == 1 and not term.covariates]
+    by_name = {term.name: term for term in design.terms}
     nested = []
     for term in design.batches:
-        hidden = {name for outer in term.within for name in design.term(outer).within}
         own = set(term.factors)
-        nested += [
-            f"{term.name} in {outer}"
-            for outer in term.within
-            if outer not in hidden and not set(design.term(outer).factors) <= own
-        ]
+        if unnamed := [name for name in term.within if not own.issuperset(by_name[name].factors)]:
+            hidden = {name for outer in term.within for name in by_name[outer].within}
+            nested += [f"{term.name} in {outer}" for outer in unnamed if outer not in hidden]
     crossed = []
     for k, batch in enumerate(single):
         others = [

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice, product
 
-from bayesanova.design.constraints import constraint_blocks, spanned_terms
+from bayesanova.design.constraints import free_df, spanned_terms
 from bayesanova.design.formula import Formula
-from bayesanova.design.terms import Term
+from bayesanova.design.terms import Term, grouping_in_formula
 from bayesanova.errors import AnovaError, LimitError, listed
 from bayesanova.linalg.blocks import parents, restrict
-from bayesanova.linalg.rank import rank
 from bayesanova.linalg.span import orthonormal
 from bayesanova.notes import Note
 
@@ -46,30 +45,40 @@ def drop_collinear_covariates(terms: Sequence[Term]) -> Pruned:
     return [term for term in terms if term.is_batch or term in kept], notes
 
 
-def merge_repeats(terms: Sequence[Term], formula: Formula) -> Pruned:
-    """Keep one of each set of batches that group the rows alike: a fixed one, or the plainest."""
-    bar_sizes = Counter(term.bar for term in terms if term.bar is not None)
+def merge_repeats(terms: Sequence[Term], formula: Formula, all_fixed: bool) -> Pruned:
+    """Keep one of each set of batches that group the rows alike: a fixed one, or the plainest.
 
-    def preference(term: Term) -> tuple[bool, int, int, int]:
+    `all_fixed` says that no bare factor may be taken for the units of another.
+    """
+    bar_sizes = Counter(term.bar for term in terms)
+
+    def preference(term: Term) -> tuple[int, ...]:
+        mates = 0 if term.bar is None else bar_sizes[term.bar]
         written = len(formula.terms[term.position].variables)
-        return term.random, -bar_sizes.get(term.bar, 1), written, term.position  # type: ignore[arg-type]
+        return term.random, -mates * term.correlated, -mates, written, term.position
 
-    def columns(term: Term) -> set[object]:
-        return {variable.expression for variable in formula.terms[term.position].variables}
+    def columns(term: Term) -> set[str]:
+        return {str(variable.expression) for variable in formula.terms[term.position].variables}
 
     kept: list[Term] = []
     lost_units: list[Term] = []
+    shared: list[Term] = []
     notes = []
     for term in sorted(terms, key=preference):
         twin = next((other for other in kept if _same_columns(term, other)), None)
         if twin is None:
             kept.append(term)
-        elif term.random and not twin.random and not columns(term) <= columns(twin):
+            continue
+        if term.correlated and twin.random:
+            shared.append(term)
+        units = columns(term) - columns(twin)
+        is_lone_factor = len(term.factors) == 1 and term.factors != twin.factors
+        could_be_units = is_lone_factor and not (term.covariates or all_fixed)
+        if units and not twin.random and (term.random or could_be_units):
             lost_units.append(term)
-            units = listed(sorted(map(str, columns(term) - columns(twin))))
             text = (
-                f"Each level of '{twin.name}' has just one {units}, so the two cannot be told "
-                f"apart. They share the row '{twin.name}', which has no F test."
+                f"Each level of '{twin.name}' has just one {listed(sorted(units))}, so the two "
+                f"cannot be told apart. They share the row '{twin.name}', which has no F test."
             )
             notes.append(Note("unreplicated-units", text, serious=True))
         elif term.name != twin.name:
@@ -80,7 +89,20 @@ def merge_repeats(terms: Sequence[Term], formula: Formula) -> Pruned:
             role = "random" if twin.random else "fixed"
             text = f"'{term.name}' is in the formula twice. It is one row, and {role}."
             notes.append(Note("same-grouping", text))
+    _require_whole_bars(shared, kept)
     return _without_tests(sorted(kept, key=lambda term: term.position), lost_units), notes
+
+
+def _require_whole_bars(shared: Sequence[Term], kept: Sequence[Term]) -> None:
+    """One row cannot take part in two sets of correlations, and neither has the better claim."""
+    for term in shared:
+        if any(other.bar == term.bar for other in kept):
+            group = grouping_in_formula(term)
+            raise AnovaError(
+                f"'{term.name}' is in two random terms, with different correlations in each. Write "
+                f"one term, as in (x + z | {group}), or keep them apart, as in (x | {group}) + "
+                f"(0 + z | {group})."
+            )
 
 
 def count_df(terms: Sequence[Term]) -> Pruned:
@@ -100,7 +122,7 @@ def count_df(terms: Sequence[Term]) -> Pruned:
                 if by_name[name].is_batch and by_name[name].covariates == term.covariates
             ]
             try:
-                df = term.levels - rank(constraint_blocks(term, spanned))
+                df = free_df(term, spanned, terms)
             except LimitError as error:
                 raise LimitError(
                     f"The df of '{term.name}' cannot be counted: too many large batches cross "
@@ -131,11 +153,14 @@ def empty_cells(term: Term, most: int) -> list[str]:
 
 def _no_df_note(term: Term, spanned: list[str]) -> Note:
     text = f"'{term.name}' has no df left after {listed(spanned)}, so it was dropped."
+    cells = [] if term.random else empty_cells(term, 4)
     if term.random:
         text += " The fixed terms that needed it as their error term have no F test."
-    elif cells := empty_cells(term, 4):
+    elif cells:
         text += f" There are no rows for {', '.join(cells)}."
-    return Note("no-df", text, serious=term.random or len(term.factors) == 1)
+    else:
+        text += " Any effect that it has is counted as theirs."
+    return Note("no-df", text, serious=not cells)
 
 
 def _same_columns(a: Term, b: Term) -> bool:

@@ -1,15 +1,32 @@
 """Which terms are random."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
+from bayesanova.design.constraints import free_df, spanned_terms
 from bayesanova.design.formula import Formula
 from bayesanova.design.terms import Factor, Term
 from bayesanova.errors import unknown
 from bayesanova.linalg.blocks import Block, cross, parents
+
+
+def declared_groups(formula: Formula, declared: tuple[str, ...] | None) -> list[set[str]]:
+    """The columns of each entry of `random=`, which is a factor or an interaction."""
+    columns = {
+        variable.expression.head
+        for term in formula.terms
+        for variable in term.variables
+        if variable.use in ("bare", "factor")
+    }
+    groups = []
+    for name in declared or ():
+        groups.append({name} if name in columns else {p.strip(" `") for p in name.split(":")})
+        if not groups[-1] <= columns:
+            raise unknown("factor in the formula, for random=, called", name, sorted(columns))
+    return groups
 
 
 def assign_roles(
@@ -17,30 +34,27 @@ def assign_roles(
 ) -> tuple[list[Term], set[int]]:
     """The terms with `random` set, and the positions of those that only nesting made random."""
     bare = [term for term in terms if term.bar is None and term.is_batch]
-    stated = [_declared_factors(name, formula) for name in declared or ()]
-    implied = [] if declared == () else _nested_groups(terms, bare, formula)
+    stated = declared_groups(formula, declared)
 
     def contains(term: Term, groups: list[set[str]]) -> bool:
-        return any(group <= _names(term) for group in groups)
+        own = _names(term)
+        return any(group <= own for group in groups)
 
     explicit = {t.position for t in terms if t.bar is not None or contains(t, stated)}
-    inferred = {term.position for term in bare if contains(term, implied)} - explicit
+    inferred: set[int] = set()
+    if declared != () and bare:
+        implied = _nested_groups(terms, bare, formula)
+        inferred = {
+            t.position for t in bare if contains(t, implied) or _is_lone_unit(t, formula)
+        } - explicit
     return [replace(t, random=t.position in explicit | inferred) for t in terms], inferred
-
-
-def _declared_factors(name: str, formula: Formula) -> set[str]:
-    columns = {c for term in formula.terms for v in term.variables for c in v.expression.columns}
-    parts = {name} if name in columns else {part.strip() for part in name.split(":")}
-    if not parts <= columns:
-        raise unknown("factor in the formula, for random=, called", name, sorted(columns))
-    return parts
 
 
 def _nested_groups(terms: Sequence[Term], bare: list[Term], formula: Formula) -> list[set[str]]:
     """Sets of factors that make any bare term holding them random."""
     factors = list(dict.fromkeys(factor for term in terms for factor in term.factors))
-    holders = {f: [g for g in factors if _lies_within(f.block, g)] for f in factors if bare}
-    controlled = _factorial_plus_control(holders)
+    holders = {f: [g for g in factors if _lies_within(f.block, g)] for f in factors}
+    controlled = _factorial_plus_control(holders, bare, formula)
     groups = [
         {factor.name}
         for factor, outer in holders.items()
@@ -53,8 +67,11 @@ def _nested_groups(terms: Sequence[Term], bare: list[Term], formula: Formula) ->
             continue
         # A factor that holds one of the term's own factors has been dealt with above.
         others = set(factors) - {g for f in term.factors for g in (f, *holders[f])}
-        is_slashed = formula.terms[term.position].slashed
-        if is_slashed or any(_lies_within(term.block, other) for other in others):
+        # An interaction that other terms use up, as in a fractional factorial, is their alias.
+        if _enclosing(term, formula) or (
+            any(_lies_within(term.block, other) for other in others)
+            and free_df(term, spanned_terms(term, terms), terms)
+        ):
             groups.append(_names(term))
     also_bare = [_names(term) for term in bare if not term.covariates]
     return groups + [
@@ -64,20 +81,53 @@ def _nested_groups(terms: Sequence[Term], bare: list[Term], formula: Formula) ->
     ]
 
 
-def _factorial_plus_control(holders: dict[Factor, list[Factor]]) -> dict[Factor, set[Factor]]:
+def _enclosing(term: Term, formula: Formula) -> set[Factor]:
+    """The term's factors that stood to the left of a `/`."""
+    written = {str(variable.expression) for variable in formula.terms[term.position].enclosing}
+    return {factor for factor in term.factors if factor.name in written}
+
+
+def _is_lone_unit(term: Term, formula: Formula) -> bool:
+    """Whether it is `treatment / tank` with the tank dropped, for being the first in each."""
+    return not term.covariates and _enclosing(term, formula) == set(term.factors)
+
+
+def _factorial_plus_control(
+    holders: dict[Factor, list[Factor]], bare: list[Term], formula: Formula
+) -> dict[Factor, set[Factor]]:
     """For each factor with a control level, the crossed factors that have one level there."""
     found: dict[Factor, set[Factor]] = {}
-    for a, b in combinations(holders, 2):
-        shared = [outer for outer in holders[a] if outer in holders[b]]
-        if not shared or a in holders[b] or b in holders[a]:
+    for outer, a, b in _pairs_inside(holders, bare, formula):
+        if a in holders[b] or b in holders[a]:
             continue
-        cells = cross([a.block, b.block])
-        if cells.levels == max(a.levels, b.levels):
-            continue
-        for outer in shared:
-            if (np.bincount(outer.codes[cells.representatives()]) == 1).any():
-                found.setdefault(outer, set()).update((a, b))
+        cells, with_a, with_b = (
+            np.bincount(outer.codes[cross([outer.block, *parts]).representatives()])
+            for parts in ([a.block, b.block], [a.block], [b.block])
+        )
+        if (cells == 1).any() and (cells > np.maximum(with_a, with_b)).any():
+            found.setdefault(outer, set()).update((a, b))
     return found
+
+
+def _pairs_inside(
+    holders: dict[Factor, list[Factor]], bare: list[Term], formula: Formula
+) -> Iterator[tuple[Factor, Factor, Factor]]:
+    """A factor and two inside it. The control may reuse a treatment's label for either of them.
+
+    Each lies within it in the data or by `/`, or else one does and they are written to interact.
+    """
+    outers = {factor: set(outer) for factor, outer in holders.items()}
+    two_way = [term for term in bare if len(term.factors) == 2]
+    for term in two_way:
+        enclosing = _enclosing(term, formula)
+        for factor in set(term.factors) - enclosing:
+            outers[factor] |= enclosing
+    interacting = {frozenset(term.factors) for term in two_way}
+    for a, b in combinations(outers, 2):
+        both = outers[a] & outers[b]
+        if frozenset((a, b)) in interacting:
+            both.update(holders[a], holders[b])
+        yield from ((outer, a, b) for outer in both - {a, b})
 
 
 def _lies_within(block: Block, outer: Factor) -> bool:

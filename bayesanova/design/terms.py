@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesanova.arrays import Floats, Ints
+from bayesanova.data.table import in_formula
 from bayesanova.design.expressions import Expression
 from bayesanova.errors import unknown
 from bayesanova.linalg.blocks import Block
@@ -128,6 +129,11 @@ class Term:
     def labels(self) -> tuple[str, ...]:
         """A distinct label for each level."""
         return cell_labels(self.factors, self.cells) if self.factors else (self.name,)
+
+
+def grouping_in_formula(*terms: Term) -> str:
+    """The factors of some terms as a formula must spell them, such as "block:`plot id`"."""
+    return ":".join(dict.fromkeys(in_formula(f.name) for term in terms for f in term.factors))
 
 
 def cell_labels(factors: tuple[Factor, ...], cells: Ints) -> tuple[str, ...]:

@@ -1,9 +1,11 @@
 """A table's columns become the factors and covariates that a formula asks for."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from bayesanova.arrays import Bools, Floats
-from bayesanova.data.table import Table
+from bayesanova.data.table import Table, in_formula
 from bayesanova.design.expressions import Expression
 from bayesanova.design.formula import Formula, Variable, factor_slope_error
 from bayesanova.design.terms import Covariate, Factor
@@ -15,15 +17,20 @@ _MOST_CODES = 12
 
 
 class Variables:
-    """Reads each column once, on the kept rows, and records how numeric ones were taken."""
+    """Reads each column once, on the kept rows, and records how numeric ones were taken.
 
-    def __init__(self, formula: Formula, table: Table, kept: Bools) -> None:
+    `groups` are columns that an option, such as `random=`, uses as factors.
+    """
+
+    def __init__(
+        self, formula: Formula, table: Table, kept: Bools, groups: Iterable[str] = ()
+    ) -> None:
         self.table, self.kept = table, kept
         self.factors: dict[str, Factor] = {}
         self.covariates: dict[str, Covariate] = {}
         self.readings: dict[str, str] = {}
         self._bare: dict[str, Factor | Covariate] = {}
-        self._as_factor: set[str] = set()
+        self._as_factor = set(groups)
         self._as_number = set(formula.offset.columns if formula.offset else ())
         for term in formula.terms:
             for expression, use in term.variables:
@@ -91,7 +98,8 @@ class Variables:
     def _reads_as_factor(self, name: str) -> bool:
         kind = self.table.columns[name].kind
         as_factor, as_number = name in self._as_factor, name in self._as_number
-        spellings = f"Write C({name}) for a factor or I({name}) for a covariate."
+        written = in_formula(name)
+        spellings = f"Write C({written}) for a factor or I({written}) for a covariate."
         if kind == "labels":
             return True
         if as_factor and as_number:
@@ -101,7 +109,7 @@ class Variables:
             )
         if as_factor or as_number:
             return as_factor
-        values = self._numbers(name)
+        values = self.evaluate(Expression("column", name))[1]
         distinct = np.unique(values)
         if len(values) < _ROWS_PER_VALUE * len(distinct):
             return False

@@ -6,12 +6,13 @@ the rows' space into one stratum each: what a grouping adds to all that are coar
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 
 import numpy as np
 
 from bayesanova.arrays import Bools, Floats, Ints
-from bayesanova.linalg.blocks import Block, constant, cross, renumber
+from bayesanova.linalg.blocks import Block, constant, cross, parents, renumber
 
 # A closure larger than this gains nothing over the general methods.
 _MOST_GROUPINGS = 600
@@ -84,6 +85,51 @@ def lattice_of(blocks: Sequence[Block], rows: int) -> Lattice | None:
 
     covers = np.zeros((len(groupings), len(groupings)), dtype=np.bool_)
     covers[tuple(np.transpose(covering))] = True
+    return _in_order(groupings, covers, place)
+
+
+def product_lattice(
+    factors: Sequence[Block], terms: Sequence[Sequence[int]], blocks: Sequence[Block]
+) -> Lattice | None:
+    """The lattice of `blocks`, where each crosses the factors that its entry of `terms` lists.
+
+    This takes the usual case, in which the rows are the cells of factors that cross or nest
+    completely, and is None otherwise. Each grouping is then a set of axes of one grid, held as the
+    bits of a number, and a join is an intersection.
+    """
+    axes = _axes(factors)
+    if axes is None:
+        return None
+    wanted = [reduce(or_, (axes[k] for k in term)) for term in terms]
+    known = {0: constant(len(factors[0].codes))} | dict(zip(wanted, blocks, strict=True))
+    while joins := sorted({a & b for a in known for b in known}.difference(known)):
+        if len(known) + len(joins) > _MOST_GROUPINGS:
+            return None
+        for join in joins:
+            known[join] = cross(
+                [f for f, own in zip(factors, axes, strict=True) if not own & ~join]
+            )
+    sets, position = np.array(list(known)), {own: k for k, own in enumerate(known)}
+    covers = sets & ~sets[:, None] == 0
+    return _in_order(list(known.values()), covers, [position[own] for own in wanted])
+
+
+def _axes(factors: Sequence[Block]) -> list[int] | None:
+    """Each factor's axes: those of the factors that hold it, and its place within them."""
+    axes, size, bit = [0] * len(factors), 1, 1
+    order = sorted(range(len(factors)), key=lambda k: factors[k].levels)
+    for done, k in enumerate(order):
+        outer = [j for j in order[:done] if parents(factors[k], factors[j]) is not None]
+        width = factors[k].levels
+        if outer:
+            holder = cross([factors[j] for j in outer])
+            width = int(np.bincount(holder.codes[factors[k].representatives()]).max())
+        axes[k] = reduce(or_, (axes[j] for j in outer), bit if width > 1 else 0)
+        size, bit = size * width, bit << (width > 1)
+    return axes if factors and size == len(factors[0].codes) else None
+
+
+def _in_order(groupings: Sequence[Block], covers: Bools, place: list[int]) -> Lattice:
     order = np.argsort([grouping.levels for grouping in groupings], kind="stable")
     return Lattice(
         tuple(groupings[f] for f in order), covers[np.ix_(order, order)], np.argsort(order)[place]
