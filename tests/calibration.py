@@ -32,7 +32,7 @@ def _layout():
 
 
 FULL = _layout()
-GAPPY = FULL.drop([1, 8, 12, 13, 14, 30]).reset_index(drop=True)
+GAPPY = FULL.drop([1, 8, 12, 13, 30]).reset_index(drop=True)
 UNEVEN = FULL.sample(45, replace=True, random_state=2).reset_index(drop=True)
 SPARSE = pd.concat([FULL[FULL["b"] == "p"], FULL.iloc[[1, 4, 16, 31]]], ignore_index=True)
 

@@ -1,0 +1,60 @@
+"""A quick run of the calibration study, and proof that it can fail."""
+
+import numpy as np
+import pytest
+
+from bayesanova.bayes.collapsed import strata
+from bayesanova.bayes.collapsed.sweep import plan, setup
+from bayesanova.results.preparation import prepare
+from tests.calibration import SCENARIOS, p_value, ranks, simulate
+
+# Over all the scenarios, a right sampler fails for about one seed in seventy.
+THRESHOLD = 0.001
+
+
+@pytest.mark.parametrize("title", SCENARIOS)
+def test_ranks_are_uniform(title):
+    assert p_value(ranks(SCENARIOS[title], 60, draws=200)) > THRESHOLD
+
+
+@pytest.mark.parametrize("title", SCENARIOS)
+def test_each_scenario_runs_on_the_kernel_that_it_names(title):
+    case = SCENARIOS[title]
+    table, _ = simulate(case, np.random.default_rng(0))
+    design = prepare(case.formula, table, **case.options)
+    assert strata.applies(design) == title.startswith("strata")
+
+
+def _miscount_the_residual_df(monkeypatch):
+    start = strata.StrataPlan.__init__
+
+    def broken(self, design):
+        start(self, design)
+        self.strata.df[-1] += 6
+
+    monkeypatch.setattr(strata.StrataPlan, "__init__", broken)
+
+
+def _shift_the_wrong_distance(monkeypatch):
+    shifts = plan._shifts
+    monkeypatch.setattr(plan, "_shifts", lambda *a: ((*s[:4], s[4] / 2) for s in shifts(*a)))
+
+
+def _overcount_the_likelihood(monkeypatch):
+    make = setup._likelihood
+    monkeypatch.setattr(
+        setup, "_likelihood", lambda *a: make(*a)._replace(counts=5 * make(*a).counts)
+    )
+
+
+@pytest.mark.parametrize(
+    ("title", "damage"),
+    [
+        ("strata, rows missing", _miscount_the_residual_df),
+        ("sweep, unbalanced with weights", _shift_the_wrong_distance),
+        ("poisson, offset", _overcount_the_likelihood),
+    ],
+)
+def test_a_broken_update_is_caught(title, damage, monkeypatch):
+    damage(monkeypatch)
+    assert p_value(ranks(SCENARIOS[title], 100, draws=200)) < THRESHOLD

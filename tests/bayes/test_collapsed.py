@@ -1,0 +1,144 @@
+"""Both kernels against quadrature, the reference posteriors and each other."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import bayesanova as ba
+from bayesanova.bayes.collapsed import strata
+from bayesanova.bayes.collapsed.run import Sampler
+from bayesanova.bayes.diagnostics import ess_and_rhat
+from bayesanova.bayes.specification import specify
+from tests import reference
+
+PROBS = np.array([0.025, 0.25, 0.5, 0.75, 0.975])
+
+
+@pytest.fixture(params=["automatic", "sweep"])
+def either_kernel(request, monkeypatch):
+    if request.param == "sweep":
+        monkeypatch.setattr(strata, "applies", lambda design: False)
+
+
+def assert_quantiles(draws, points, slack=0.0):
+    """The share of chains × draws below each point is its probability, within Monte Carlo error."""
+    below = (draws[:, :, None] < np.asarray(points)).astype(float)
+    error = np.sqrt(PROBS * (1 - PROBS) / ess_and_rhat(below)[0] + slack**2)
+    assert (np.abs(below.mean(axis=(0, 1)) - PROBS) < 4 * error).all()
+
+
+@pytest.mark.parametrize(
+    ("prior", "density"),
+    [
+        (ba.HalfStudentT(4, 30), stats.t(4, scale=30)),
+        (ba.HalfCauchy(10), stats.cauchy(scale=10)),
+        (ba.HalfNormal(20), stats.norm(scale=20)),
+        (ba.Uniform(60), stats.uniform(0, 60)),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_one_way_with_rows_missing_matches_quadrature(prior, density, either_kernel):
+    data = ba.datasets.load("dyestuff").drop([0, 1, 2, 12])
+    priors = {"batch": prior, "Residual": ba.HalfNormal(50), "Intercept": ba.Normal(1480, 15)}
+    fit = ba.anova("yield ~ (1|batch)", data, priors=priors, draws=5000, seed=1)
+
+    # Given the SDs the batch means are jointly normal, and the rest is a χ².
+    groups = data.groupby("batch", observed=True)["yield"]
+    sizes, gaps = groups.size().to_numpy(), groups.mean().to_numpy() - 1480
+    grid = np.arange(0.1, 400, 0.2), np.arange(20.1, 130, 0.2)
+    between, within = np.meshgrid(*grid, indexing="ij")
+    variances = between[..., None] ** 2 + within[..., None] ** 2 / sizes
+    precision = (1 / variances).sum(2) + 1 / 15**2
+    squares = (gaps**2 / variances).sum(2) - (gaps / variances).sum(2) ** 2 / precision
+    squares += (groups.var().to_numpy() @ (sizes - 1)) / within**2
+    logs = np.log(variances).sum(2) + np.log(precision) + 2 * (sizes - 1).sum() * np.log(within)
+    mass = np.exp(-0.5 * (squares + logs)) * density.pdf(between) * stats.norm.pdf(within, scale=50)
+    for row, axis in enumerate(grid):
+        cumulative = mass.sum(axis=1 - row).cumsum() / mass.sum()
+        assert_quantiles(fit.posterior.sigma[:, :, row], np.interp(PROBS, cumulative, axis + 0.1))
+
+
+def test_a_lone_poisson_rate_matches_quadrature():
+    y = np.array([0, 0, 1, 0, 0, 0])
+    fit = ba.anova("y ~ 1", {"y": y}, family="poisson", draws=5000, seed=1)
+    grid = np.arange(-25, 3, 0.002)
+    mass = np.exp(grid - 6 * np.exp(grid)) * stats.norm.pdf(grid, np.log(1 / 6), 5)
+    points = np.interp(PROBS, mass.cumsum() / mass.sum(), grid)
+    assert_quantiles(fit.posterior.coefficients[:, :, 0], points)
+
+
+@reference.needs_reference
+@pytest.mark.parametrize("name", reference.names("posteriors"))
+def test_reference_posteriors(name, either_kernel):
+    case = reference.case(name, "posteriors")
+    priors = {row: ba.HalfStudentT(3, s) for row, s in case.get("half_t3_scales", {}).items()}
+    fit = ba.anova(
+        case["formula"], reference.table(case["data"]), priors=priors, draws=4000, seed=1
+    )
+    finite, table = fit.posterior.finite, fit.summary()
+    drawn = {"sigma": fit.posterior.sigma, "s": finite["projected"]}
+    drawn |= {"s_marginal": finite["marginal"], "s_plain": finite["plain"]}
+    assert set(table.index) == set(case["rows"])
+    for row, expected in case["rows"].items():
+        assert table.loc[row, ["levels", "df"]].tolist() == [expected["levels"], expected["df"]]
+        for kind in drawn.keys() & expected.keys():
+            # The reference points carry an error of their own.
+            assert_quantiles(drawn[kind][:, :, table.index.get_loc(row)], expected[kind], 0.002)
+
+
+@reference.needs_reference
+def test_gelmans_latin_square_gives_his_df_and_pooled_scale(either_kernel):
+    rows = ["row", "column", "main", "row:column", "sub", "row:sub", "column:sub", "main:sub"]
+    priors = dict.fromkeys(rows, ba.PooledHalfCauchy()) | {"Residual": ba.Uniform(1000)}
+    data = reference.table("data/gelman_latin.csv")
+    fit = ba.anova("y ~ " + " + ".join(rows), data, priors=priors, draws=10_000, seed=1)
+    assert fit.summary().index.tolist() == [*rows, "Residual"]
+    assert fit.summary()["df"].tolist() == [4, 4, 4, 12, 1, 4, 4, 4, 12]
+    scale = np.quantile(fit.posterior.extras["pooled_scale"], [0.5, 0.025, 0.975])
+    np.testing.assert_allclose(scale, [1.8, 0.5, 5.1], rtol=0.1)
+
+
+@pytest.mark.parametrize("lost", [[], [0, 1, 2, 3, 20, 47]], ids=["balanced", "a plot lost"])
+def test_the_kernels_agree_on_every_coefficient(lost):
+    oats = ba.datasets.load("oats").drop(lost).assign(w=4.0)
+    design = ba.describe("yield ~ variety * nitrogen + (1|block/variety)", oats, weights="w")
+    assert strata.applies(design)
+    moments = []
+    for same in (design, replace(design, layout=None)):
+        posterior = Sampler(same).sample(specify(same, ba.PooledHalfCauchy()), seed=1, draws=3000)
+        draws = np.dstack([posterior.coefficients, np.abs(posterior.coefficients), posterior.sigma])
+        moments.append((draws.mean(axis=(0, 1)), draws.var(axis=(0, 1)) / ess_and_rhat(draws)[0]))
+    (first, error), (second, other_error) = moments
+    assert (np.abs(first - second) < 4.5 * np.sqrt(error + other_error)).all()
+
+
+def test_curvature_in_calendar_years_is_recovered():
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame({"year": np.repeat(np.arange(2000, 2021), 6), "trt": list("abc") * 42})
+    data["y"] = 0.05 * (data.year - 2008) ** 2 + (data.trt == "a") + rng.normal(0, 0.5, 126)
+    row = ba.anova("y ~ trt + I(year) + I(year^2)", data, seed=1).coefficients().loc["year^2"]
+    assert row["low"] < 0.05 < row["high"] < row["low"] + 0.008
+
+
+@pytest.mark.parametrize(("family", "high"), [("binomial", 1), ("poisson", 30_000)])
+def test_separation_and_empty_groups_converge_to_finite_answers(family, high):
+    data = pd.DataFrame({"a": np.arange(60) % 4, "g": np.arange(60) % 12})
+    fit = ba.anova("y ~ a + (1|g)", data.assign(y=(data.a > 1) * high), family=family, seed=1)
+    assert np.isfinite(fit.summary().to_numpy()).all()
+    assert fit.summary()["ess"].min() >= 1000
+    means = fit.means("a")["estimate"].to_numpy()
+    np.testing.assert_allclose(means, [0, 0, high, high], atol=0.02, rtol=0.01)
+
+
+def test_a_residual_a_millionth_of_the_effects_is_found():
+    rng = np.random.default_rng(0)
+    data = ba.layout(a=6, b=5).drop([3, 11])
+    effects = rng.normal(size=11)
+    y = effects[pd.factorize(data.a)[0]] + effects[6 + pd.factorize(data.b)[0]]
+    data["y"] = y + 1e-7 * rng.normal(size=28)
+    residual = ba.anova("y ~ a + b", data, seed=1).summary().loc["Residual"]
+    classical = np.sqrt(ba.classical_anova("y ~ a + b", data).table.loc["Residual", "ms"])
+    assert residual["sigma"] == pytest.approx(classical, rel=0.08)

@@ -1,0 +1,64 @@
+"""s of each kind against dense algebra, on arbitrary coefficients."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.linalg import null_space
+
+import bayesanova as ba
+from bayesanova.bayes.finite import FiniteSds
+
+FORMULAS = [
+    "y ~ a * b * c",
+    "y ~ a * b + I(z) + (1|g) + (1|g:b)",
+    "y ~ a * x + (x|g) + offset(w)",
+]
+
+
+def table(seed):
+    rng = np.random.default_rng(seed)
+    sizes = {"g": 9, "b": 4, "c": 3}
+    data = pd.DataFrame({name: rng.integers(size, size=70) for name, size in sizes.items()})
+    x, y = rng.normal(3, 1, (2, 70))
+    return data.assign(a=data.g % 3, z=np.sin(data.g), x=x, y=y, w=rng.uniform(1, 4, 70))
+
+
+def columns(term, centred=False):
+    values = 1.0 if term.values is None else term.values - centred * term.centre
+    return (np.eye(term.levels)[term.codes].T * values).T
+
+
+def written_on(batch, term):
+    """The term's columns as combinations of the batch's, or None if they are not."""
+    solution = np.linalg.lstsq(columns(batch), columns(term))[0]
+    return solution if np.allclose(columns(batch) @ solution, columns(term)) else None
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_every_kind_of_s(formula, seed):
+    data = table(seed)
+    design = ba.describe(formula, data, weights="w")
+    draws = np.random.default_rng(1).normal(size=(design.coefficient_count, 5))
+    projected, marginal, plain = FiniteSds(design)(draws)
+    part = {term: draws[design.slices[term.name]] for term in design.terms}
+    for row, batch in enumerate(design.terms):
+        others = [term for term in design.terms if term is not batch]
+        spanned = [on for term in others if (on := written_on(batch, term)) is not None]
+        basis = null_space(np.hstack([np.ones((batch.levels, 1)), *spanned]).T)
+        basis = basis if batch.is_batch else np.ones((1, 1))
+        with_finer = part[batch].copy()
+        for finer in others:
+            on = written_on(finer, batch)
+            if on is not None and not finer.random and finer.covariates == batch.covariates:
+                with_finer += (on / on.sum(axis=0)).T @ part[finer]
+        assert batch.df == basis.shape[1]
+        for found, effects in ((projected, part[batch]), (marginal, with_finer)):
+            np.testing.assert_allclose(found[row], np.sqrt(((basis.T @ effects) ** 2).mean(0)))
+        if batch.is_batch:
+            np.testing.assert_allclose(plain[row], part[batch].std(axis=0, ddof=1))
+
+    fitted = draws[0] + sum(columns(term, centred=True) @ part[term] for term in design.terms)
+    y = data.y - ("offset" in formula) * data.w
+    residuals = np.sqrt(data.w.to_numpy())[:, None] * (y.to_numpy()[:, None] - fitted)
+    np.testing.assert_allclose(projected[-1], residuals.std(axis=0, ddof=1))
