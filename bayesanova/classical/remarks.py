@@ -7,13 +7,11 @@ import numpy as np
 
 from bayesanova.arrays import Bools
 from bayesanova.classical.table import Analysis
+from bayesanova.design.remarks import few_level_notes
 from bayesanova.design.skeleton import Skeleton
-from bayesanova.design.terms import Term
 from bayesanova.errors import listed
-from bayesanova.linalg.blocks import parents
 from bayesanova.notes import Note
 
-_FEW_LEVELS = 5
 _FEW_ERROR_DF = 2
 
 
@@ -80,12 +78,7 @@ def variance_notes(analysis: Analysis) -> Iterator[Note]:
             f"The mean squares cannot isolate the variance of {listed(unknown)}, so there is no "
             "moment estimate.",
         )
-    if few := [term.name for term in design.terms if term.random and term.levels < _FEW_LEVELS]:
-        yield Note(
-            "few-levels",
-            f"The variance of {listed(few)} comes from fewer than five levels, so it is very "
-            "uncertain. anova() shows how uncertain.",
-        )
+    yield from few_level_notes(term for term in design.terms if term.random)
     if slopes := [term.name for term in design.terms if term.correlated and term.covariates]:
         yield Note(
             "centred-slopes",
@@ -95,48 +88,5 @@ def variance_notes(analysis: Analysis) -> Iterator[Note]:
         )
 
 
-def type_notes(skeleton: Skeleton, ss_type: int) -> Iterator[Note]:
-    """Rows whose hypothesis may not be the one that the reader has in mind."""
-    fixed = [term for term in skeleton.design.terms if not term.random]
-    if ss_type != 1 and (lower := [t.name for t in fixed if any(_is_power(u, t) for u in fixed)]):
-        yield Note(
-            "slope-at-zero",
-            f"The row for {listed(lower)} is adjusted for another function of the same column, so "
-            "it depends on where that column has its zero. For a curve, ss_type=1 tests each power "
-            "after the lower ones.",
-        )
-    if ss_type != 3:
-        return
-    at_zero = [t.name for t in fixed if any(_adds_covariate(u, t) for u in fixed)]
-    if at_zero:
-        yield Note(
-            "tested-at-zero",
-            f"Type III tests {listed(at_zero)} where the covariate that it interacts with is zero. "
-            "If zero is not a value of interest, centre the covariate or use ss_type=2.",
-            serious=True,
-        )
-    if any(note.code == "empty-cells" for note in skeleton.design.notes):
-        yield Note(
-            "type-3-empty-cells",
-            "With empty cells, Type III rows do not compare marginal means, and what they test "
-            "depends on which cells are empty. Prefer ss_type=2, or contrasts of the cell means.",
-            serious=True,
-        )
-
-
 def _named(skeleton: Skeleton, rows: Bools) -> str:
     return listed(skeleton.names[row] for row in np.flatnonzero(rows))
-
-
-def _is_power(higher: Term, lower: Term) -> bool:
-    """Whether one term is on a plain column and the other on a function of that column."""
-    if len(lower.covariates) != 1 or len(higher.covariates) != 1 or higher.factors != lower.factors:
-        return False
-    plain, derived = lower.covariates[0].expression, higher.covariates[0].expression
-    return plain.kind == "column" and derived != plain and derived.columns == plain.columns
-
-
-def _adds_covariate(wider: Term, term: Term) -> bool:
-    return set(term.covariates) < set(wider.covariates) and (
-        parents(wider.block, term.block) is not None
-    )

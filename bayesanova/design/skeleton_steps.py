@@ -4,7 +4,18 @@ from collections.abc import Sequence
 
 from bayesanova.design.skeleton_spaces import Model, Spaces, Step
 from bayesanova.design.terms import Term
+from bayesanova.errors import AnovaError
 from bayesanova.linalg.blocks import parents, restrict
+
+NUMERALS = ("I", "II", "III")
+
+
+def type_number(ss_type: int | str) -> int:
+    """The type of sums of squares that a user names, as 2 or "II"."""
+    for k, numeral in enumerate(NUMERALS, 1):
+        if str(ss_type).upper() in (str(k), numeral):
+            return k
+    raise AnovaError(f"ss_type is 1, 2 or 3, not {ss_type!r}.")
 
 
 def steps_of(terms: Sequence[Term], spaces: Spaces, ss_type: int) -> list[Step]:

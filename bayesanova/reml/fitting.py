@@ -5,6 +5,7 @@ import numpy as np
 from bayesanova.design.design import Design
 from bayesanova.design.variation import require_residual_variation
 from bayesanova.errors import AnovaError
+from bayesanova.linalg.threads import blas_threads_for
 from bayesanova.reml.gaussian import Gaussian
 from bayesanova.reml.laplace import Laplace
 from bayesanova.reml.model import Model
@@ -23,12 +24,14 @@ def fit_likelihood(
     """
     _require_supported(design)
     random = [term for term in design.batches if all_random or term.random]
-    model = Model(design, random, design.size / design.size.mean(), budget)
     try:
-        if design.family.is_gaussian:
-            return _fit_gaussian(model, restricted=method == "reml")
-        likelihood = Laplace(model)
-        return Solution(likelihood, likelihood.maximise())
+        with blas_threads_for(sum(term.levels for term in design.terms if term not in random)):
+            model = Model(design, random, design.size / design.size.mean(), budget)
+        with blas_threads_for(model.pattern.width):
+            if design.family.is_gaussian:
+                return _fit_gaussian(model, restricted=method == "reml")
+            likelihood = Laplace(model)
+            return Solution(likelihood, likelihood.maximise())
     except np.linalg.LinAlgError as error:
         raise AnovaError(
             f"The likelihood of '{design.formula}' cannot be computed: its columns are too nearly "

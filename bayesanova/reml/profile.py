@@ -13,6 +13,7 @@ from scipy.special import ndtri
 
 from bayesanova.arrays import Floats
 from bayesanova.design.terms import RESIDUAL
+from bayesanova.linalg.threads import blas_threads_for
 from bayesanova.reml.cone import pack
 from bayesanova.reml.optimiser import Point, minimise
 from bayesanova.reml.solution import Solution
@@ -131,8 +132,9 @@ class Profile:
             )
 
         held = objective._replace(evaluate=lambda x: sprung(objective.evaluate(x)))
-        point = minimise(held, sprung(near.point), tolerance=tolerance).point
-        return self._knot(sprung(point, -1), -stiffness * (weights @ point.x - anchor))
+        with blas_threads_for(self.likelihood.model.pattern.width):
+            point = minimise(held, sprung(near.point), tolerance=tolerance).point
+        return self._knot(sprung(point, -1), float(-stiffness * (weights @ point.x - anchor)))
 
     def _knot(self, point: Point, slope: float) -> Knot:
         scale = np.sqrt(np.maximum(point.scoring.diagonal(), 1e-200))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayesanova.design.remarks import few_level_notes
 from bayesanova.design.terms import RESIDUAL
 from bayesanova.errors import listed
 from bayesanova.notes import Note
@@ -16,22 +17,14 @@ from bayesanova.reml.laplace import Laplace
 if TYPE_CHECKING:
     from bayesanova.reml.solution import Solution
 
-_FEW_LEVELS = 5
 # On the logit or log scale, an SD this large puts nearly every level at one extreme.
 _EXTREME_SD = 8.0
 
 
 def fit_notes(solution: Solution) -> tuple[Note, ...]:
-    checks = (
-        _convergence,
-        _precision,
-        _separation,
-        _absorbed,
-        _inseparable,
-        _boundary,
-        _few_levels,
-    )
-    return tuple(note for check in checks for note in check(solution))
+    checks = (_convergence, _precision, _separation, _absorbed, _inseparable, _boundary)
+    notes = [note for check in checks for note in check(solution)]
+    return (*notes, *few_level_notes(solution.random))
 
 
 def _convergence(solution: Solution) -> Iterator[Note]:
@@ -76,7 +69,7 @@ def _separation(solution: Solution) -> Iterator[Note]:
             f"{term.name} = {term.labels[level]}"
             for term in solution.model.fixed.terms
             if term.values is None
-            for level in np.flatnonzero(term.block.sums(1.0 * ~rows) == 0)
+            for level in np.flatnonzero(term.block.sums(np.where(rows, 0.0, 1.0)) == 0)
         ]
         where = f" (all those with {listed(levels, 3)})" if levels and not rows.all() else ""
         yield Note(
@@ -155,18 +148,4 @@ def _boundary(solution: Solution) -> Iterator[Note]:
             f"The effects of {listed(names)} are estimated as perfectly correlated (a singular "
             "fit): the data support fewer dimensions than the model has. Write || for "
             "independent slopes, or use ba.anova.",
-        )
-
-
-def _few_levels(solution: Solution) -> Iterator[Note]:
-    few = [
-        f"'{bar.terms[0].name}' ({bar.levels})"
-        for bar in solution.model.bars
-        if bar.levels < _FEW_LEVELS
-    ]
-    if few:
-        yield Note(
-            "few-levels",
-            f"A variance from fewer than five levels is poorly determined: {', '.join(few)}. "
-            "intervals() shows how poorly, and ba.anova carries that doubt into every estimate.",
         )

@@ -11,6 +11,7 @@ import numpy as np
 from bayesanova.arrays import Bools, Floats, Ints
 from bayesanova.design.terms import RESIDUAL, Term
 from bayesanova.linalg.cholesky import quadratic_forms
+from bayesanova.linalg.threads import blas_threads_for
 from bayesanova.reml.cone import spectrum
 from bayesanova.reml.likelihood import Likelihood
 from bayesanova.reml.optimiser import Outcome
@@ -133,7 +134,8 @@ class Solution:
     def eta(self) -> Floats:
         """The linear predictor, with the BLUPs and any offset."""
         offset = self.design.offset
-        return self.model.times(self._own) + (0.0 if offset is None else offset)
+        fitted = self.model.times(self._own)
+        return fitted if offset is None else fitted + offset
 
     def _laid_out(self, own: Floats) -> Floats:
         model = self.model
@@ -150,6 +152,7 @@ class Solution:
         errors = self.point.equations.draw(rng.standard_normal((count, len(self._own))))
         return self._laid_out((self._own + self._spread * errors).T).T
 
+    @blas_threads_for()
     def effect_errors(self, term: Term) -> Floats:
         """The SD of each level's effect, given the data and the fixed coefficients."""
         for k, bar in enumerate(self.model.bars):
@@ -159,9 +162,11 @@ class Solution:
                 return self._spread * np.sqrt(np.maximum(variances, 0.0))
         return np.zeros(term.levels)
 
+    @blas_threads_for()
     def estimable(self, rows: Any) -> Bools:
         return np.concatenate([self._fixed(part)[1] for part in self._chunks(rows)])
 
+    @blas_threads_for()
     def estimate(self, rows: Any) -> Estimate:
         """With Kenward and Roger's standard errors and df after REML."""
         parts = [self._estimate(part) for part in self._chunks(rows)]
@@ -174,6 +179,7 @@ class Solution:
         rows = csr_array(rows)
         return self.estimate(rows[first] - rows[second])
 
+    @blas_threads_for()
     def covariance(self, rows: Any) -> Floats:
         """The covariance of the estimates. It means nothing for rows that are not estimable."""
         fixed, _ = self._fixed(rows)

@@ -9,15 +9,16 @@ import pandas as pd
 from scipy.special import chdtrc, fdtrc
 
 from bayesanova.arrays import Floats
+from bayesanova.design.remarks import type_notes
 from bayesanova.design.terms import Term
 from bayesanova.errors import listed
+from bayesanova.linalg.threads import blas_threads_for
 from bayesanova.notes import Note
 from bayesanova.reml.hypotheses import Hypothesis, hypotheses
 from bayesanova.reml.sampling import Reference
 from bayesanova.reml.solution import Solution
 from bayesanova.tables.numbers import p_statement
 
-METHODS = ("kenward-roger", "satterthwaite", "wald")
 _LEVEL = 0.05
 
 
@@ -57,13 +58,15 @@ class TermTests:
 
     def table(self, method: str) -> pd.DataFrame:
         """A row for each fixed term, with any remarks in `attrs["notes"]`."""
-        tests = {term: self._test(term, method) for term in self._hypotheses}
+        with blas_threads_for(self.solution.model.pattern.width):
+            tests = {term: self._test(term, method) for term in self._hypotheses}
+            notes = tuple(self._notes(tests, method))
         columns = ["chisq", "df", "p"] if method == "wald" else ["F", "df", "den_df", "p"]
         table = pd.DataFrame(
             {name: [getattr(test, name.lower()) for test in tests.values()] for name in columns},
             index=pd.Index([term.name for term in tests], name="source"),
         )
-        table.attrs["notes"] = tuple(self._notes(tests, method))
+        table.attrs["notes"] = notes
         return table
 
     def _test(self, term: Term, method: str) -> _Test:
@@ -95,6 +98,7 @@ class TermTests:
         return max(float(values @ np.linalg.solve(rows @ covariance @ rows.T, values)), 0.0)
 
     def _notes(self, tests: dict[Term, _Test], method: str) -> Iterator[Note]:
+        yield from type_notes(self.solution.design, self.ss_type)
         if untested := [term.name for term, test in tests.items() if np.isnan(test.chisq)]:
             yield Note(
                 "no-likelihood-test",

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from bayesanova.classical.remarks import f_test_notes, type_notes, variance_notes
+from bayesanova.classical.remarks import f_test_notes, variance_notes
 from bayesanova.classical.table import Analysis
 from bayesanova.design.printing import design_sections, stratum_breaks
+from bayesanova.design.remarks import type_notes
 from bayesanova.design.skeleton import skeleton_of
+from bayesanova.design.skeleton_steps import NUMERALS, type_number
 from bayesanova.design.variation import require_residual_variation
-from bayesanova.errors import AnovaError
 from bayesanova.notes import warn
 from bayesanova.results.pictures import Pictures
 from bayesanova.results.preparation import prepare
@@ -25,8 +26,6 @@ if TYPE_CHECKING:
     from bayesanova.design.design import Design
     from bayesanova.design.terms import Term
     from bayesanova.estimates.base import Estimates
-
-_NUMERALS = ("I", "II", "III")
 
 
 def classical_anova(
@@ -49,7 +48,7 @@ def classical_anova(
     >>> print(table.loc["variety", "error_term"], table.loc["variety", "F"].round(2))
     variety:block 1.49
     """
-    chosen = _type_number(ss_type)
+    chosen = type_number(ss_type)
     design = prepare(formula, data, random=random, weights=weights, sheet=sheet, missing=missing)
     result = ClassicalAnova(design, chosen)
     warn(result.notes[len(design.notes) :])
@@ -82,7 +81,7 @@ class ClassicalAnova(Pictures):
         self.rmse = math.sqrt(residual / design.n)
         self.notes = (
             *design.notes,
-            *type_notes(analysis.skeleton, ss_type),
+            *type_notes(design, ss_type),
             *f_test_notes(analysis),
             *variance_notes(analysis),
         )
@@ -111,7 +110,7 @@ class ClassicalAnova(Pictures):
 
     def sections(self) -> list[Section]:
         design, table = self.design, self.table
-        title = f"Classical ANOVA, Type {_NUMERALS[self.ss_type - 1]}: {design.formula}"
+        title = f"Classical ANOVA, Type {NUMERALS[self.ss_type - 1]}: {design.formula}"
         in_order = tuple(table.index[:-1]) == tuple(term.name for term in design.terms)
         breaks = stratum_breaks(design) if in_order else []
         has_random = len(self.variances) > 1
@@ -126,10 +125,3 @@ class ClassicalAnova(Pictures):
         figures = {"R²": self.r2, "adjusted R²": self.adj_r2, "RMSE": self.rmse}
         fit = ", ".join(f"{name} = {number(x)}" for name, x in figures.items() if not math.isnan(x))
         return [*sections, Section(text=[f"{fit}."], notes=self.notes)]
-
-
-def _type_number(ss_type: int | str) -> int:
-    for k, numeral in enumerate(_NUMERALS, 1):
-        if str(ss_type).upper() in (str(k), numeral):
-            return k
-    raise AnovaError(f"ss_type is 1, 2 or 3, not {ss_type!r}.")

@@ -99,8 +99,8 @@ def _on_one_criterion(
     refitted = {name: MixedModel(fit_likelihood(models[name].design, "ml")) for name in by_reml}
     note = Note(
         "refitted-by-ml",
-        f"ML refits of {listed(by_reml)} are shown: a REML criterion can be compared only with another "
-        "that has the same fixed terms.",
+        f"ML refits of {listed(by_reml)} are shown: a REML criterion can be compared only "
+        "with another that has the same fixed terms.",
     )
     return {**models, **refitted}, [note]
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesanova.design.printing import design_sections
+from bayesanova.design.skeleton_steps import type_number
 from bayesanova.design.terms import RESIDUAL
 from bayesanova.errors import AnovaError, LimitError, unknown
 from bayesanova.notes import Note, warn
@@ -153,8 +154,10 @@ class MixedModel(MixedPictures):
         """
         from bayesanova.reml.term_tests import TermTests
 
-        chosen, number = self._test_method(method), _type_number(ss_type)
-        refit = chosen == "kenward-roger" and self.method == "ml"
+        chosen, number = self._test_method(method), type_number(ss_type)
+        if number == 1:
+            raise AnovaError("ss_type is 2 or 3 for a mixed model. ba.classical_anova has Type I.")
+        refit = chosen == "kenward-roger" and self.method == "ml" and bool(self.solution.random)
         key = ("reml" if refit else self.method, number)
         if key not in self._tests:
             self._tests[key] = TermTests(self._by_reml if refit else self.solution, number)
@@ -164,6 +167,7 @@ class MixedModel(MixedPictures):
                 "tests-by-reml", "Kenward-Roger tests come from the model refitted by REML."
             )
             table.attrs["notes"] = (note, *table.attrs["notes"])
+        warn(table.attrs["notes"])
         return table
 
     def _test_method(self, method: str | None) -> str:
@@ -290,10 +294,3 @@ class MixedModel(MixedPictures):
 def _series(values: dict[str, float], name: str) -> pd.Series:
     index = pd.Index(list(values), name="source")
     return pd.Series(list(values.values()), index=index, name=name, dtype=float)
-
-
-def _type_number(ss_type: int | str) -> int:
-    numbers = {"2": 2, "II": 2, "3": 3, "III": 3}
-    if str(ss_type).upper() not in numbers:
-        raise AnovaError(f"ss_type is 2 or 3 for a mixed model, not {ss_type!r}.")
-    return numbers[str(ss_type).upper()]

@@ -1,4 +1,4 @@
-"""Seeded properties of the likelihood, mostly against n × n algebra written from the definitions."""
+"""Seeded properties of the likelihood, mostly against n × n algebra from the definitions."""
 
 import numpy as np
 import pandas as pd
