@@ -11,8 +11,9 @@ import zlib
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
+import h5py
 import numpy as np
 import xarray as xr
 
@@ -35,6 +36,10 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 _GROUP = "bayesanova"
+# The file ends with this and a CRC-32 of all before it, where HDF5 does not look. HDF5 can loop for
+# ever on a damaged file, so the check has to come before it does.
+_SEAL = b"bayesanova crc32 "
+_DIGITS = 8
 
 
 def save(fit: Fit, path: str | PathLike[str]) -> None:
@@ -45,11 +50,7 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
     tree[_GROUP] = xr.Dataset(
         {name: (f"{name}_byte", np.frombuffer(part, np.uint8)) for name, part in parts.items()}
     )
-    tree.attrs = {
-        "bayesanova_format": FORMAT,
-        "bayesanova_version": __version__,
-        "bayesanova_checksum": _checksum(tree),
-    }
+    tree.attrs = {"bayesanova_format": FORMAT, "bayesanova_version": __version__}
     with replacing(path) as scratch:
         try:
             tree.to_netcdf(scratch, engine="h5netcdf")
@@ -57,6 +58,9 @@ def save(fit: Fit, path: str | PathLike[str]) -> None:
             raise AnovaError(
                 f"netCDF cannot hold one of the fit's names or labels ({error}). Rename it."
             ) from error
+        with scratch.open("r+b") as file:
+            checksum = _checksum(file, scratch.stat().st_size)
+            file.write(_SEAL + checksum)
 
 
 def _describe(specification: Specification, posterior: Posterior) -> dict[str, Any]:
@@ -85,15 +89,12 @@ def _describe(specification: Specification, posterior: Posterior) -> dict[str, A
     }
 
 
-def _checksum(tree: xr.DataTree) -> int:
-    """CRC-32 of every data variable, as little-endian bytes, in the order of group and name."""
+def _checksum(file: BinaryIO, length: int) -> bytes:
+    """The CRC-32 of the next `length` bytes, in hexadecimal."""
     checksum = 0
-    for group in sorted(tree.children):
-        for name in sorted(map(str, tree[group].data_vars)):
-            values = tree[group][name].to_numpy()
-            values = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
-            checksum = zlib.crc32(values.data, checksum)
-    return checksum
+    for start in range(0, length, 2**20):
+        checksum = zlib.crc32(file.read(min(2**20, length - start)), checksum)
+    return b"%08x" % checksum
 
 
 def read(path: str | PathLike[str]) -> tuple[Specification, Posterior]:
@@ -123,29 +124,39 @@ def _open(path: Path) -> xr.DataTree:
     """The whole file in memory, once it is known to be an intact fit in a known format."""
     if not path.is_file():
         raise AnovaError(f"There is no file '{path}'. Give the path that Fit.save() was given.")
-    damaged = f"'{path}' is damaged, or is not a saved fit"
+    damaged = f"'{path}' is damaged, or is not as Fit.save() wrote it. Copy or save it again."
     try:
-        with path.open("rb") as file, xr.open_datatree(file, engine="h5netcdf") as lazy:
-            version = lazy.attrs.get("bayesanova_format")
-            tree = lazy.load() if version == FORMAT else lazy
-            intact = version == FORMAT and _checksum(tree) == tree.attrs.get("bayesanova_checksum")
+        with path.open("rb") as file:
+            checksum = _checksum(file, path.stat().st_size - len(_SEAL) - _DIGITS)
+            ending = file.read()
+            sealed = ending.startswith(_SEAL)
+            if sealed and ending != _SEAL + checksum:
+                raise AnovaError(damaged)
+            with h5py.File(file) as root:
+                _require_known_format(path, root.attrs.get("bayesanova_format"))
+            if not sealed:
+                raise AnovaError(damaged)
+            file.seek(0)
+            with xr.open_datatree(file, engine="h5netcdf") as tree:
+                return tree.load()
     except PermissionError as error:
         raise AnovaError(f"You may not read '{path}'. Change its permissions.") from error
-    except Exception as error:  # HDF5 reports damage through errors of many types.
-        raise AnovaError(f"{damaged} ({error}). Copy it again, or save the fit again.") from error
-    if not isinstance(version, int | np.integer):
+    except (OSError, KeyError, RuntimeError) as error:
+        raise AnovaError(damaged) from error
+
+
+def _require_known_format(path: Path, attribute: Any) -> None:
+    numbers = np.ravel(attribute)
+    if numbers.dtype.kind not in "iuf" or numbers.size != 1:
         raise AnovaError(
             f"'{path}' was not written by Fit.save(). If it holds draws of the model, open it "
             "with arviz.from_netcdf() and pass them to from_draws()."
         )
-    if version > FORMAT:
+    if numbers[0] > FORMAT:
         raise AnovaError(
-            f"'{path}' has format {version}, from the newer bayesanova "
-            f"{tree.attrs.get('bayesanova_version')}; this is {__version__}. Upgrade bayesanova."
+            f"'{path}' has format {numbers[0]}, from a newer release: bayesanova {__version__} "
+            f"reads formats up to {FORMAT}. Upgrade bayesanova."
         )
-    if not intact:
-        raise AnovaError(f"{damaged}: its checksum is wrong. Copy it again, or save the fit again.")
-    return tree
 
 
 def _specification(design: Design, facts: dict[str, Any]) -> Specification:

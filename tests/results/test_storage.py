@@ -155,6 +155,12 @@ def test_a_failed_save_leaves_the_old_file_alone(saved, monkeypatch):
     assert list(saved.parent.iterdir()) == [saved]
 
 
+def blank_the_string_heap(content, _):
+    """HDF5 itself never returns from reading this."""
+    start = content.index(b"GCOL") + 16
+    return content[:start] + bytes(200) + content[start + 200 :]
+
+
 def change_one_draw(content, fit):
     number = fit.posterior.sigma[1, 3, 0]
     return content.replace(number.tobytes(), (number + 1).tobytes())
@@ -168,6 +174,8 @@ def change_one_draw(content, fit):
         lambda content, _: b"a,b\n1,2\n",
         lambda content, _: content.replace(b"HalfStudentT", b"HalfStudentZ"),
         change_one_draw,
+        blank_the_string_heap,
+        lambda content, _: content[:-5000] + bytes(5000),
     ],
 )
 def test_a_damaged_file_is_refused(saved, damage):
