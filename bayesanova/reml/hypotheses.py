@@ -49,11 +49,24 @@ def hypotheses(model: Model, ss_type: int) -> dict[Term, Hypothesis]:
     steps = steps_of(alone, Spans(replace(model.design, terms=alone), _SECONDS), ss_type)
     coordinates = fixed.coordinates * fixed.scales[:, None]
     columns = [coordinates[:, fixed.slices[term.name]] for term in terms]
-    found = (_hypothesis(step, coordinates[:, :1], columns) for step in steps)
-    return {
-        term: Hypothesis(*(side.T * fixed.scales for side in sides))
-        for term, sides in zip(terms, found, strict=True)
-    }
+    found = {}
+    for term, step, own in zip(terms, steps, columns, strict=True):
+        rows, beyond = (side.T for side in _hypothesis(step, coordinates[:, :1], columns))
+        found[term] = Hypothesis(
+            _against_first(rows, term, own) * fixed.scales, beyond * fixed.scales
+        )
+    return found
+
+
+def _against_first(rows: Floats, term: Term, own: Floats) -> Floats:
+    """The same hypothesis as contrasts with the first levels, where the cells allow that.
+
+    Only Satterthwaite's df depend on the choice, and this one is lmerTest's.
+    """
+    weights = rows @ own[:, term.cells.all(axis=1)]
+    if 1 < len(weights) == weights.shape[1] and np.linalg.cond(weights) < 1e6:
+        return np.linalg.solve(weights, rows)
+    return rows
 
 
 def _hypothesis(step: Step, intercept: Floats, columns: list[Floats]) -> tuple[Floats, Floats]:

@@ -46,10 +46,10 @@ def test_split_plot_tests(lost):
     # anova(m, type = 3, ddf = "Kenward-Roger")
     expected = [[1.546893057, 2, 10.0042477], [29.840565386, 3, 38.9128451]]
     assert_allclose(fit.tests(ss_type=3).iloc[:2, :3], expected, rtol=1e-6)
-    # anova(m, type = 3); its df depend a little on the basis of the hypothesis
+    # anova(m, type = 3)
     table = fit.tests("satterthwaite", 3)
     assert_allclose(table["F"], [1.551520921, 30.014892982, 0.472700117], rtol=1e-6)
-    assert_allclose(table["den_df"], [9.25033562, 37.38135655, 37.264437], rtol=5e-3)
+    assert_allclose(table["den_df"], [9.25033562, 37.38135655, 37.264437], rtol=1e-5)
     # car::Anova(m, type = 2)
     assert_allclose(fit.tests("wald")["chisq"], [2.76482943, 90.05008495, 2.8362007], rtol=1e-6)
 

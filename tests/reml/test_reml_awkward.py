@@ -86,7 +86,7 @@ def test_order_and_labels_change_nothing():
     first, second = ba.mixed_model(formula, oats), ba.mixed_model(formula, other)
     assert first.criterion == pytest.approx(second.criterion, abs=1e-8)
     for ss_type in (2, 3):
-        tables = (fit.tests("satterthwaite", ss_type) for fit in (first, second))
+        tables = (fit.tests(ss_type=ss_type) for fit in (first, second))
         assert_allclose(*tables, rtol=1e-6)
 
 

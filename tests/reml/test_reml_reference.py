@@ -52,8 +52,7 @@ def test_case(name):
         table = fit.tests(*TESTS[key])
         for term, row in case["tests"][key].items():
             for column in table.columns:
-                by_basis = key == "satterthwaite" and column in ("den_df", "p") and row["df"] > 1
                 found, wanted = table.loc[term, column], row[column]
                 if column == "p":
                     found, wanted = np.log(found) - 1, np.log(wanted) - 1
-                assert found == pytest.approx(wanted, rel=5e-3 if by_basis else 1e-5)
+                assert found == pytest.approx(wanted, rel=1e-5)
