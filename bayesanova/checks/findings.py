@@ -12,6 +12,7 @@ from bayesanova.checks.priors import leaning
 from bayesanova.checks.replicates import Replicates, replicate
 from bayesanova.estimates.base import Estimates
 from bayesanova.estimates.drawn import Drawn
+from bayesanova.linalg.threads import blas_threads_for
 from bayesanova.notes import Note
 from bayesanova.tables.sections import Printable, Section
 
@@ -67,6 +68,7 @@ class Findings(Printable, tuple[Note, ...]):
         return sections
 
 
+@blas_threads_for()
 def check(estimates: Estimates) -> Findings:
     """See `Result.check`."""
     data = replicate(estimates)

@@ -71,13 +71,14 @@ def leaning(specification: Specification, posterior: Posterior) -> tuple[pd.Data
         tighter, own, on_grid = np.split(densities, [len(draws[0]), 2 * len(draws[0])])
         table.iloc[m] = leans = [_elasticity(values, tighter, own) for values in draws]
         mass = np.exp(on_grid - on_grid.max()) * grid
-        prior = specification.sd_priors[name]
         if mass[grid > median].sum() < _CONFLICT * mass.sum():
-            trouble = f"The data pull the SD of '{name}', {number(median)}, far into the tail of"
-            findings.append(_finding(f"{trouble} its prior, {prior}.", name))
+            text = (
+                f"The data pull the SD of '{name}' to {number(median)}, far into its prior's tail."
+            )
+            findings.append(_finding(text, name))
         elif leans[1] > _LEANS:
-            trouble = f"The data say little about '{name}': its s follows the scale of its prior"
-            findings.append(_finding(f"{trouble}, {prior}.", name))
+            text = f"The size of '{name}' is set by its prior more than by the data."
+            findings.append(_finding(text, name))
     for name, share, distance in _slopes(specification, posterior):
         table.loc[name, "s_on_prior"] = min(share, 1.0)
         if share > _LEANS or distance > 3:

@@ -34,18 +34,22 @@ def serial(data: Replicates) -> Iterator[Symptom]:
         earlier, later = order[:-1][follows], order[1:][follows]
         lagged = np.einsum("ij,ij->i", values[:, earlier], values[:, later]) / len(earlier)
         excess = lagged[0] - lagged[1:].mean()
-        if batch is None:
-            where, remedy = "", f"Add a curve, such as I({name}^2)"
-        else:
-            group = ":".join(factor_names(batch))
-            where = f" within a level of '{group}'"
-            remedy = f"Give each its own trend, as in (I({name}) | {group}), add a curve"
-        text = (
-            f"Residuals at neighbouring values of '{name}'{where} are correlated, {excess:.2f} "
-            f"more than the model expects, so intervals may be too narrow. {remedy}, or add "
-            "autocorrelated errors to the model from build_model()."
-        )
+        text = _finding_text(data.design, name, batch, excess)
         yield Symptom(f"correlation along {name}", lagged, finding("serial", text), excess > 0.1)
+
+
+def _finding_text(design: Design, name: str, batch: Term | None, excess: float) -> str:
+    where, remedy = "", f"Add a curve, such as I({name}^2)"
+    if batch is not None:
+        group = ":".join(factor_names(batch))
+        where = f" within a level of '{group}'"
+        if not any(term.factors == batch.factors and term.covariates for term in design.batches):
+            remedy = f"Give each level its own trend, as in (I({name}) | {group})"
+    return (
+        f"Residuals at neighbouring values of '{name}'{where} are correlated, by {excess:.2f} more "
+        f"than the model expects, so intervals may be too narrow. {remedy}, or add autocorrelated "
+        "errors to the model from build_model()."
+    )
 
 
 def _ordered_columns(design: Design) -> Iterator[tuple[str, Floats]]:

@@ -20,6 +20,8 @@ _W = np.linspace(0, 14, 281)
 _NODES = np.linspace(0, 1, 256)
 # Past this many df, t is normal to within rounding.
 _MOST_DF = 1e9
+# Below this many, critical values overflow, and an interval says nothing anyway.
+_LEAST_DF = 0.25
 # With more distinct values than these, the answer is interpolated between as many.
 _DF_POINTS = 14
 _T_POINTS = 256
@@ -76,7 +78,7 @@ class MaximumT:
 
     def _log_mean_excess(self, t: Floats, df: Floats) -> Floats:
         """The trapezoid rule in log s, over all the mass of both the plain and the adjusted p."""
-        t, nu = t[:, None], np.minimum(df, _MOST_DF)[:, None]
+        t, nu = t[:, None], np.clip(df, _LEAST_DF, _MOST_DF)[:, None]
         mode, reach = -0.5 * np.log1p(t**2 / nu), 6 / np.sqrt(nu)
         start = mode - reach - 16 / nu
         log_s = start + _NODES * (mode + reach + np.minimum(-mode, 2) - start)
@@ -89,7 +91,7 @@ class MaximumT:
 
 def _across_df(at_df: Callable[[float], Any], df: Floats) -> Floats:
     """A function that is smooth in df, for each row at its own df."""
-    log_df = np.log(np.minimum(df, _MOST_DF))
+    log_df = np.log(np.clip(df, _LEAST_DF, _MOST_DF))
     distinct, codes = np.unique(log_df.round(8), return_inverse=True)
     if len(distinct) <= _DF_POINTS:
         return np.asarray(sum((codes == k) * at_df(np.exp(x)) for k, x in enumerate(distinct)))

@@ -1,5 +1,6 @@
 """Estimates from a likelihood solution, whose combinations are normal or t."""
 
+import zlib
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -47,10 +48,11 @@ class Normal(Estimates):
     """A combination that cannot be estimated is missing. New random levels add their variance."""
 
     centred = False
-    seed = 0
 
     def __init__(self, solution: Solution) -> None:
         self.solution, self.design = solution, solution.design
+        # Repeatable, without giving every data set of one design the same lucky or unlucky draws.
+        self.seed = zlib.crc32(self.design.observed.values.tobytes())
 
     @property
     def eta(self) -> Floats:
