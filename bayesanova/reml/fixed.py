@@ -36,7 +36,7 @@ class FixedPart:
 
     columns: where the fixed columns, dependent ones included, lie in the design's coefficients.
     slices:  where each term lies among those.
-    kept:    which of those make up `blocks`, the basis.
+    kept:    which of those make up `blocks`, the basis. The first is always the intercept.
     """
 
     def __init__(self, design: Design, terms: Sequence[Term], weights: Floats) -> None:
@@ -149,9 +149,11 @@ def combine(blocks: Sequence[Block], coefficients: Floats) -> Floats:
 
 
 def _independent(gram: Floats, preferred: Bools) -> Ints:
-    """A basis among the columns, with as many as possible of the preferred ones."""
+    """A basis among the columns, with the first and as many as possible of the preferred ones."""
     first, rest = np.flatnonzero(preferred), np.flatnonzero(~preferred)
-    found, lower = independent_columns(gram[first][:, first], gram.diagonal()[first])
+    lengths = gram.diagonal()[first]
+    lengths[0] /= 2  # the intercept then looks the longest, and is taken first
+    found, lower = independent_columns(gram[first][:, first], lengths)
     kept = first[found]
     if len(rest):
         overlap = dtrtrs(lower, gram[kept][:, rest], lower=1)[0]

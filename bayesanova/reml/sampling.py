@@ -5,8 +5,9 @@ no matrix grows with the number of observations. Sources: Kenward and Roger (199
 Fai and Cornelius (1996) for Satterthwaite's df with several contrasts.
 """
 
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from bayesanova.reml.likelihood import Likelihood
 from bayesanova.reml.optimiser import Point
 
 _CHUNK_ENTRIES = 2**22
+
+# Stands for some contrasts l: from a symmetric matrix A, it gives l'Al for each.
+type Forms = Callable[[Floats], Floats]
 
 
 class Reference(NamedTuple):
@@ -33,6 +37,7 @@ class Sampling:
     def __init__(self, likelihood: Likelihood, point: Point) -> None:
         self.likelihood, self.point, self.model = likelihood, point, likelihood.model
         self._dispersion = likelihood.dispersion(point)
+        self._spare = float(self.model.design.n - self.model.fixed.rank)
 
     @cached_property
     def plain(self) -> Floats:
@@ -48,18 +53,24 @@ class Sampling:
             return self.plain
         return self.plain + 2 * self._dispersion * self._kackar_harville()
 
-    def degrees(self, rows: Any) -> Floats:
+    def covariance(self, adjusted: bool) -> Floats:
+        """Only a Gaussian model has a choice: glmer's standard errors use the whole Hessian."""
+        return self.adjusted if adjusted or isinstance(self.likelihood, Laplace) else self.plain
+
+    def degrees(self, forms: Forms) -> Floats | float:
         """The df of single contrasts: Kenward and Roger's after REML, Satterthwaite's after ML."""
         if not isinstance(self.likelihood, Gaussian):
-            return np.full(rows.shape[0], np.inf)
+            return np.inf
         if not self.model.bars:
-            return np.full(rows.shape[0], float(self.model.design.n - self.model.fixed.rank))
-        return self._degrees(rows, self._expected if self.likelihood.restricted else self._observed)
+            return self._spare
+        return self._degrees(
+            forms, self._expected if self.likelihood.restricted else self._observed
+        )
 
     def satterthwaite(self, rows: Floats) -> Reference:
         """Match the mean of a sum of independent squared t statistics."""
         axes = np.linalg.eigh(rows @ self.plain @ rows.T)[1]
-        each = self._degrees(axes.T @ rows, self._observed)
+        each = self._degrees(partial(quadratic_forms, axes.T @ rows), self._observed)
         if each.min() <= 2:
             return Reference(min(2.0, float(each.mean())))
         excess = (2 / (each - 2)).sum()
@@ -86,14 +97,13 @@ class Sampling:
         valid = 0 < den_df < np.inf and 0 < scale < np.inf
         return Reference(float(den_df), float(scale)) if valid else None
 
-    def _degrees(self, rows: Any, covariance: Floats) -> Floats:
-        slopes = np.array([quadratic_forms(rows, slope) for slope in self._derivatives])
-        variances = quadratic_forms(rows, self.plain)
-        # A row with no fixed part has no df of its own, and takes the most that there are.
-        most = float(self.model.design.n - self.model.fixed.rank)
+    def _degrees(self, forms: Forms, covariance: Floats) -> Floats:
+        slopes = np.array([forms(slope) for slope in self._derivatives])
+        variances = forms(self.plain)
         shares = slopes / np.where(variances > 0, variances, 1.0)
         spread = np.einsum("im,ij,jm->m", shares, covariance, shares)
-        return np.where(spread > 0, 2 / np.where(spread > 0, spread, 1.0), most)
+        # A row with no fixed part has no df of its own, and takes the most that there are.
+        return np.where(spread > 0, 2 / np.where(spread > 0, spread, 1.0), self._spare)
 
     @cached_property
     def _informations(self) -> tuple[Floats, Floats]:

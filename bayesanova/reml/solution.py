@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,7 +16,7 @@ from bayesanova.reml.cone import spectrum
 from bayesanova.reml.likelihood import Likelihood
 from bayesanova.reml.optimiser import Outcome
 from bayesanova.reml.remarks import fit_notes
-from bayesanova.reml.sampling import Sampling
+from bayesanova.reml.sampling import Forms, Sampling
 
 if TYPE_CHECKING:
     from bayesanova.notes import Note
@@ -167,17 +167,34 @@ class Solution:
         return np.concatenate([self._fixed(part)[1] for part in self._chunks(rows)])
 
     @blas_threads_for()
-    def estimate(self, rows: Any) -> Estimate:
-        """With Kenward and Roger's standard errors and df after REML."""
-        parts = [self._estimate(part) for part in self._chunks(rows)]
+    def estimate(self, rows: Any, adjusted: bool = True) -> Estimate:
+        """With Kenward and Roger's df after REML, and if `adjusted` their standard errors."""
+        parts = [self._estimate(part, adjusted) for part in self._chunks(rows)]
         return Estimate(*map(np.concatenate, zip(*parts, strict=True)))
 
+    @blas_threads_for()
     def differences(self, rows: Any, first: Ints, second: Ints) -> Estimate:
-        """`estimate` of `rows[first] - rows[second]`."""
+        """`estimate` of `rows[first] - rows[second]`, without forming them if they are many."""
         from scipy.sparse import csr_array
 
         rows = csr_array(rows)
-        return self.estimate(rows[first] - rows[second])
+        if rows.shape[0] ** 2 > 20 * len(first) or self._weights_random(rows):
+            return self.estimate(rows[first] - rows[second])
+        fixed, each = self._fixed(rows)
+        estimable = each[first] & each[second]
+        neither = np.flatnonzero(~each[first] & ~each[second])
+        estimable[neither] = self.estimable(rows[first[neither]] - rows[second[neither]])
+        fixed = fixed - fixed[0]  # what all rows share would only cost digits
+
+        def forms(square: Floats) -> Floats:
+            pairs = fixed @ square @ fixed.T
+            return np.asarray(
+                pairs[first, first] + pairs[second, second] - 2 * pairs[first, second]
+            )
+
+        values = fixed @ self._own[self.model.random :]
+        variances = forms(self.sampling.adjusted)
+        return self._assembled(values[first] - values[second], variances, forms, estimable)
 
     @blas_threads_for()
     def covariance(self, rows: Any) -> Floats:
@@ -202,12 +219,15 @@ class Solution:
         part = (rows if isinstance(rows, np.ndarray) else rows.tocsr())[:, self.model.fixed.columns]
         return self.model.fixed.reduce(part if isinstance(part, np.ndarray) else part.toarray())
 
+    def _weights_random(self, rows: Any) -> bool:
+        places = [self.design.slices[term.name] for bar in self.model.bars for term in bar.terms]
+        return any(abs(rows[:, place]).sum() for place in places)
+
     def _with_random(self, rows: Any, fixed: Floats) -> Any:
         """The rows on all the model's columns, as a sparse array; None if they are wholly fixed."""
-        places = [self.design.slices[term.name] for bar in self.model.bars for term in bar.terms]
         if not isinstance(rows, np.ndarray):
             rows = rows.tocsr()
-        if not any(abs(rows[:, place]).sum() for place in places):
+        if not self._weights_random(rows):
             return None
         from scipy import sparse
 
@@ -223,15 +243,21 @@ class Solution:
             ]
         return sparse.hstack([*parts, sparse.csr_array(fixed)], format="csr")
 
-    def _estimate(self, rows: Any) -> Estimate:
+    def _estimate(self, rows: Any, adjusted: bool) -> Estimate:
         fixed, estimable = self._fixed(rows)
         if not isinstance(rows, np.ndarray) and np.count_nonzero(fixed) < 0.02 * fixed.size:
             fixed = type(rows)(fixed)
-        covariance, unit = self.sampling.adjusted, self.likelihood.unit
+        covariance, unit = self.sampling.covariance(adjusted), self.likelihood.unit
         values, variances = fixed @ self._own[self.model.random :], np.zeros(len(estimable))
         if (own := self._with_random(rows, fixed)) is not None:
             values, covariance = own @ self._own, covariance - self.sampling.plain
             variances = (self._spread / unit) ** 2 * self.point.equations.quadratic_forms(own)
-        variances += quadratic_forms(fixed, covariance)
-        found = (values, unit * np.sqrt(np.maximum(variances, 0.0)), self.sampling.degrees(fixed))
+        forms = partial(quadratic_forms, fixed)
+        return self._assembled(values, variances + forms(covariance), forms, estimable)
+
+    def _assembled(
+        self, values: Floats, variances: Floats, forms: Forms, estimable: Bools
+    ) -> Estimate:
+        errors = self.likelihood.unit * np.sqrt(np.maximum(variances, 0.0))
+        found = (values, errors, self.sampling.degrees(forms))
         return Estimate(*(np.where(estimable, column, np.nan) for column in found))

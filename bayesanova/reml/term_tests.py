@@ -73,8 +73,7 @@ class TermTests:
         hypothesis, sampling = self._hypotheses[term], self._sampling
         if not term.testable or not len(hypothesis.rows):
             return _Test(np.nan, len(hypothesis.rows))
-        gaussian = self.solution.design.family.is_gaussian
-        covariance = sampling.plain if gaussian and method != "kenward-roger" else sampling.adjusted
+        covariance = sampling.covariance(adjusted=method == "kenward-roger")
         rows = hypothesis.contrasts(covariance)
         test = _Test(self._chi_square(rows, covariance), len(rows))
         if method == "wald":

@@ -187,6 +187,29 @@ def test_linear_functions_equal_those_of_generalised_least_squares():
     assert np.isnan(solution.estimate(matrix[:2] + 1e-3 * unseen)).all()
 
 
+def test_all_pairs_at_once_equal_the_pairs_one_by_one():
+    solution = ba.mixed_model("y ~ t + b + (1 | a)", unbalanced(10)).solution
+    rows = np.zeros((6, solution.design.coefficient_count))
+    rows[:, solution.design.slices["t"]] = np.tile(np.eye(3), (2, 1))
+    rows[:3, 0], rows[:3, solution.design.slices["b"]] = 1, 1 / 3  # only these three are means
+    first, second = np.triu_indices(6, 1)
+    found = solution.differences(rows, first, second)
+    assert_allclose(found, solution.estimate(rows[first] - rows[second]))
+    assert (np.isnan(found.se) == ((first < 3) & (second >= 3))).all()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_least_squares_with_dependent_columns(seed):
+    """A factorial plus a control, where the treatment-coded columns add up to the intercept."""
+    rng = np.random.default_rng(seed)
+    cells = [("none", "none", "zero"), *(("fed", f, d) for f in "abc" for d in ("hi", "lo"))]
+    data = pd.DataFrame(cells, columns=["kind", "form", "dose"])
+    data = data.loc[data.index.repeat(rng.integers(2, 9, 7))].reset_index(drop=True)
+    data = data.assign(y=rng.normal(50, 1, len(data)), kind=data["kind"].replace("fed", "used"))
+    fit = ba.mixed_model("y ~ kind + form * dose", data)
+    assert_allclose(fit.solution.eta, data.groupby(["form", "dose"])["y"].transform("mean"))
+
+
 def test_the_profile_of_a_lone_residual_sd_has_a_closed_form():
     fit = ba.mixed_model("y ~ t", unbalanced(9), weights="w")
     curve, limits = fit.profile(), fit.intervals(0.9).loc["Residual"]
