@@ -61,7 +61,8 @@ def _ambiguous(name: str, cells: pa.Array, rows: Rows) -> AnovaError:
     return AnovaError(
         f"Column '{name}' has '{cells[row].as_py()}' in {rows.name(row)}, which could hold a "
         "decimal mark or a thousands separator. Name the decimal mark with --decimal point or "
-        "--decimal comma; in Python, pass pandas.read_csv(..., decimal=, thousands=) as the data."
+        "--decimal comma; in Python, pass pandas.read_csv(..., sep=, decimal=, thousands=) as the "
+        "data."
     )
 
 

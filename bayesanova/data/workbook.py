@@ -76,11 +76,18 @@ def _rows(sheet: CalamineSheet, count: int | None = None) -> list[list[str]]:
     """The cells as text. A label merged down several rows belongs to each of them."""
     rows = sheet.to_python(nrows=count)
     top, left = sheet.start or (0, 0)
-    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+    for (first, column), (last, _) in _merged(sheet):
         if 0 <= first - top < len(rows) and 0 <= column - left < len(rows[0]):
             for row in rows[first - top + 1 : last - top + 1]:
                 row[column - left] = rows[first - top][column - left]
     return [list(map(_text, row)) for row in rows]
+
+
+def _merged(sheet: CalamineSheet) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+    try:
+        return sheet.merged_cell_ranges or []
+    except MergedCellsNotSupported:
+        return []
 
 
 def _text(cell: Any) -> str:

@@ -11,6 +11,7 @@ import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
+import xlwt
 
 import bayesanova as ba
 from bayesanova.data.read import FileInLocale, column_names, read_table
@@ -56,6 +57,23 @@ def workbook(sheets, merge=None):
     if merge:
         sheet.merge_cells(merge)
     book.save(out := io.BytesIO())
+    return out.getvalue()
+
+
+def old_workbook(rows, merge=None):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("Data", cell_overwrite_ok=True)
+    for i, row in enumerate(rows):
+        for j, cell in enumerate(row):
+            sheet.write(i, j, cell)
+    if merge:
+        sheet.write_merge(*merge, rows[merge[0]][merge[2]])
+    book.save(out := io.BytesIO())
+    return out.getvalue()
+
+
+def open_document(frame, **options):
+    frame.to_excel(out := io.BytesIO(), engine="odf", index=False, **options)
     return out.getvalue()
 
 
@@ -114,6 +132,10 @@ AS_CLEAN = {
     ),
     "xlsx after a cover sheet": workbook({"About": [["Trial"]], "Data": [NAMES, *TYPED]}),
     "xlsx with merged labels": workbook({"Data": [NAMES, *TYPED]}, merge="A2:A3"),
+    "xls": old_workbook([NAMES, *TYPED]),
+    "xls with a title and merged labels": old_workbook([["Trial"], NAMES, *TYPED], (2, 3, 0, 0)),
+    "ods": open_document(FRAME),
+    "ods with margins": open_document(FRAME, startrow=2, startcol=1),
     "Parquet": FRAME.to_parquet(),
     "Parquet with an index": FRAME.set_index(["site", "dose"]).to_parquet(),
 }
@@ -278,6 +300,16 @@ def test_quoted_decimal_commas_are_read_where_they_are_the_rule():
 def test_naming_the_decimal_mark_settles_an_ambiguous_number(decimal, value):
     source = FileInLocale(io.StringIO(REFUSED["decimals or thousands"][0]), decimal)
     assert read_table(source, NAMES).columns["mass"].numbers().tolist() == [987, value]
+
+
+def test_the_way_out_of_an_ambiguous_number_works_in_python():
+    content = REFUSED["decimals or thousands"][0]
+    with pytest.raises(
+        ba.AnovaError, match=r"pandas.read_csv\(\.\.\., sep=, decimal=, thousands=\)"
+    ):
+        read(content)
+    frame = pd.read_csv(io.StringIO(content), sep=";", decimal=",", thousands=".")
+    assert read_table(frame, NAMES).columns["mass"].numbers().tolist() == [987, 1204]
 
 
 @pytest.mark.parametrize(
