@@ -16,10 +16,16 @@ from bayesanova.design.design import Design
 from bayesanova.design.terms import Term
 from bayesanova.errors import LimitError
 from bayesanova.linalg.blocks import Block, constant
+from bayesanova.linalg.last import added_last
 from bayesanova.linalg.lattice import Lattice, lattice_of
 from bayesanova.linalg.span import Span
 
 type Model = frozenset[int]
+
+# So many terms, each this small and adjusted for all the rest, share one dense factorisation.
+_MANY_LAST = 12
+_SMALL_LEVELS = 30
+_MOST_DENSE_ENTRIES = 2**24
 
 
 class Step(NamedTuple):
@@ -132,9 +138,13 @@ class Spans:
         self._left: dict[tuple[Span, int], float] = {}
         self._planned: set[tuple[Model, Model]] = set()
         self._spent = np.zeros(2)
+        self._last: dict[Step, Floats] = {}
 
     def plan(self, steps: Iterable[Step]) -> None:
-        for step in steps:
+        steps = list(steps)
+        if not self._planned and not self._last:
+            self._last = self._entering_last(steps)
+        for step in (step for step in steps if step not in self._last):
             models = [(step.after | {step.term} | step.coded, frozenset[int]())]
             models += [(step.after, step.coded), (step.after | {step.term}, step.coded)]
             for model, coded in models:
@@ -146,17 +156,22 @@ class Spans:
                 raise LimitError(
                     "The classical table of this design is past its limit: the design is not "
                     "balanced, so each row needs a least-squares fit of its own, and with so many "
-                    "levels they would take too much time or memory. Leave out the largest "
+                    "levels or terms they would take too much time or memory. Leave out the largest "
                     "interactions, or use the Bayesian fit, which has no such limit."
                 )
 
     def df(self, step: Step) -> int:
+        if step in self._last:
+            return len(self._last[step])
         without, full = self._pair(step)
         return full.rank - without.rank
 
     def trace(self, step: Step, term: int) -> float:
-        if any(term == m or term in self._coarser[m] for m in step.after):
+        if term in step.after or any(term in self._coarser[m] for m in step.after):
             return 0.0
+        if step in self._last:
+            weighted = self._last[step] * self.design.size
+            return float(sum((self._varying[term].sums(row) ** 2).sum() for row in weighted))
         without, full = self._pair(step)
         before = self._left_over(without, term)
         added = before if term == step.term else before - self._left_over(full, term)
@@ -166,11 +181,34 @@ class Spans:
         whole = self._span(frozenset(range(len(self.design.terms))))
         left = whole.residuals(y)
         sums = []
-        for without, full in map(self._pair, steps):
+        for step in steps:
+            if step in self._last:
+                sums.append((((y * whole.weights) @ self._last[step].T) ** 2).sum(axis=-1))
+                continue
+            without, full = self._pair(step)
             # The length of a difference keeps a small sum exact; a difference of sums would not.
             added = without.residuals(y) - (left if full is whole else full.residuals(y))
             sums.append(added**2 @ whole.weights)
         return np.stack([*sums, left**2 @ whole.weights], axis=-1)
+
+    def _entering_last(self, steps: Sequence[Step]) -> dict[Step, Floats]:
+        """What each small term adds to all the others, where a fit for each would be slow."""
+        terms, rows = self.design.terms, self.design.n
+        last = [
+            step
+            for step in steps
+            if len(step.after) == len(terms) - 1 and terms[step.term].levels <= _SMALL_LEVELS
+        ]
+        columns = sum(terms[step.term].levels for step in last)
+        if len(last) < _MANY_LAST or rows * columns > _MOST_DENSE_ENTRIES:
+            return {}
+        everything = frozenset(range(len(terms)))
+        rest = everything.difference(step.term for step in last)
+        fits = sum(self._cost(self._finest(model), frozenset())[0] for model in (rest, everything))
+        if fits + rows * columns**2 * 3e-10 > self._seconds:
+            return {}
+        bases = added_last([terms[step.term].block for step in last], self._span(rest))
+        return dict(zip(last, bases, strict=True)) if bases else {}
 
     def _cost(self, model: Model, coded: Model) -> tuple[float, int]:
         """Rough seconds for a fit and its traces, and the entries of its dense factor."""
@@ -186,8 +224,10 @@ class Spans:
         )
         algebra = columns**2 * ((20 if coded else 1) * columns + 2 * traced) * 2e-11
         passes = (2 + len(dense)) * (2 + sum(term.is_batch for term in dense))
-        seconds = algebra + 1e-3 + passes * self.design.n * 1e-8
-        return math.inf if columns > limits.DENSE_COLUMNS else seconds, columns**2
+        covariates = sum(not term.is_batch for term in dense)
+        seconds = algebra + 1e-3 + (passes * 1e-8 + covariates**2 * 1e-9) * self.design.n
+        entries = columns**2 + covariates * self.design.n
+        return math.inf if columns > limits.DENSE_COLUMNS else seconds, entries
 
     @cached_property
     def _varying(self) -> list[Block]:

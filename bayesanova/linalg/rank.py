@@ -15,11 +15,14 @@ _CHUNK_ENTRIES = 2**21
 
 def rank(blocks: Sequence[Block]) -> int:
     """The dimension of the blocks' span. Raises `LimitError` if that needs too large a matrix."""
+    has_slopes = any(block.values is not None for block in blocks)
+    if has_slopes and _remainder(sorted(blocks, key=lambda b: -b.levels)) <= _SMALL_REMAINDER:
+        return Span(blocks).rank  # conditioning slopes is dear, so it is done only there
     kept = essential(blocks)
     if len(kept) == 1 and kept[0].values is None:
         return int(np.count_nonzero(kept[0].sums()))
     rows = len(kept[0].codes)
-    remainder = sum(block.levels for block in split_largest(kept)[1])
+    remainder = _remainder(kept)
     if remainder > _SMALL_REMAINDER:
         if (lattice := lattice_of(kept, rows)) is not None:
             return int(lattice.df.sum())
@@ -28,6 +31,10 @@ def rank(blocks: Sequence[Block]) -> int:
         if kept[0].values is None and kept[1].values is None and cheaper:
             return _rank_by_graph(kept[0], kept[1], kept[2:])
     return Span(kept).rank
+
+
+def _remainder(blocks: Sequence[Block]) -> int:
+    return sum(block.levels for block in split_largest(blocks)[1])
 
 
 def _rank_by_graph(a: Block, b: Block, others: Sequence[Block]) -> int:

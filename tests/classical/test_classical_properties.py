@@ -226,3 +226,19 @@ def test_the_sparse_path_of_large_designs_equals_the_dense_one(formula, monkeypa
     chunked = analyse(formula, data, ss_type=3, weights="w")
     pd.testing.assert_frame_equal(chunked.table, dense.table, rtol=1e-9)
     pd.testing.assert_series_equal(chunked.variances, dense.variances, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "extra", ["", "+ (1 | unit)", "+ a * b + x:b", "+ I(x^2) + I(z0 + 1e-6 * x^3)"]
+)
+def test_many_terms_that_share_a_factorisation_equal_a_fit_for_each(extra, monkeypatch):
+    data, rng = random_table(3, keep=1), np.random.default_rng(0)
+    for k in range(14):
+        data[f"z{k}"] = rng.normal(size=len(data)) if k < 9 else rng.integers(3, size=len(data))
+    formula = " + ".join(["x", "(1 | c)", *(f"z{k}" for k in range(14))]) + extra
+    shared = analyse(formula, data, weights="w")
+    assert bool(shared._analysis.skeleton.spaces._last) == ("1e-6" not in extra)
+    monkeypatch.setattr("bayesanova.design.skeleton_spaces._MANY_LAST", 1000)
+    apart = analyse(formula, data, weights="w")
+    pd.testing.assert_frame_equal(shared.table, apart.table, rtol=1e-7)
+    pd.testing.assert_series_equal(shared.variances, apart.variances, rtol=1e-7)
