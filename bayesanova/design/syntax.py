@@ -40,11 +40,11 @@ def parse(text: str) -> tuple[Expression | None, Expression]:
             f"{limits.FORMULA_LENGTH:,}. Shorten the column names, or use * and ^ for interactions."
         )
     parser = _Parser(text)
-    left = None if parser.take("~") else parser.expression(0, 0)
+    left = None if parser.take("~") else parser.side()
     if left is not None and not parser.take("~"):
         left, right = None, left
     else:
-        right = parser.expression(0, 0)
+        right = parser.side()
     if parser.next.kind != "end":
         raise parser.error("an operator such as + or *")
     return left, right
@@ -83,6 +83,13 @@ class _Parser:
             f"The formula {self.text!r} has {text!r} at character {position + 1}, where it needs "
             f"{wanted}.{hint}"
         )
+
+    def side(self) -> Expression:
+        """One side of the `~`. There, `a + 1 | g` would silently mean `(a + 1 | g)`."""
+        tree = self.expression(_BINDING["|"], 0)
+        if self.take("|") or self.take("||"):
+            raise AnovaError("Put each random term in brackets of its own, as in y ~ a + (1 | g).")
+        return tree
 
     def expression(self, floor: int, depth: int) -> Expression:
         """Read on while the operators bind more tightly than `floor`."""
