@@ -127,7 +127,10 @@ class Solution:
 
     @cached_property
     def coefficients(self) -> Floats:
-        """Laid out by `design.slices`: one solution for the fixed terms, BLUPs for the others."""
+        """Laid out by `design.slices`: one solution for the fixed terms, BLUPs for the others.
+
+        The first multiply each term's `block`, and the second its `centred_block`.
+        """
         return self._laid_out(self._own[:, None])[:, 0]
 
     @cached_property
