@@ -68,11 +68,12 @@ def _bambi(
     import bambi as bmb
 
     mean, sd = data["y"].mean(), data["y"].std()
-    name, centre, sd_scale, intercept_sd, slope_sd = {
-        "gaussian": lambda: ("gaussian", mean, sd, 10 * sd, 10 * sd),
-        "binomial": lambda: ("bernoulli", np.log(mean / (1 - mean)), 2.5, 5, 2.5),
-        "poisson": lambda: ("poisson", np.log(mean), 2.5, 5, 2.5),
-    }[family]()
+    if family == "gaussian":
+        centre, sd_scale, intercept_sd, slope_sd = mean, sd, 10 * sd, 10 * sd
+    else:
+        centre = np.log(mean / (1 - mean) if family == "binomial" else mean)
+        sd_scale, intercept_sd, slope_sd = 2.5, 5.0, 2.5
+    name = "bernoulli" if family == "binomial" else family
 
     def spread(unit: float = 1.0) -> Any:
         return bmb.Prior("HalfStudentT", nu=3, sigma=sd_scale / unit)

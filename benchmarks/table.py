@@ -14,7 +14,7 @@ MCMCGLMM_RSCRIPT = os.environ.get("MCMCGLMM_RSCRIPT", "Rscript")
 
 
 class Row(NamedTuple):
-    """One line of the table. The verdict is "met", "MISSED", "skipped", "FAILED" or blank."""
+    """One line of the table. The verdicts "MISSED" and "FAILED" count against bayesanova."""
 
     workload: str
     bayesanova: str
@@ -43,7 +43,7 @@ def compare(workload: str, ours: Timing, theirs: Timing, at_least: float | None 
     if ours.absent or ours.capped:
         return Row(*cells, "", target, "FAILED")
     if theirs.absent:
-        return Row(*cells, "", target, "skipped")
+        return Row(*cells, "", target, "peer failed" if "failed" in theirs.absent else "skipped")
     ratio, unit = theirs.seconds / ours.seconds, "speed"
     if ours.ess is not None and theirs.ess is not None:
         ratio, unit = ratio * ours.ess / theirs.ess, "ESS/s"

@@ -169,9 +169,8 @@ def _collect(
         if not started.exists():
             return Timing(who, absent="failed to start within the cap")
         return Timing(who, time.time() - started.stat().st_mtime, capped=True)
-    calls = pd.read_csv(folder / "calls.csv", names=["seconds", "peak", "remark"]).fillna(
-        {"remark": ""}
-    )
+    calls = pd.read_csv(folder / "calls.csv", names=["seconds", "peak", "remark"])
+    calls["remark"] = calls["remark"].astype(object).fillna("")
     warm = calls.iloc[1:] if len(calls) > 1 else calls
     files = [folder / f"draws-{call}.csv" for call in warm.index]
     ess = [smallest_ess(_read_draws(file)) for file in files if file.exists()]

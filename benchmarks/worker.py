@@ -2,13 +2,19 @@
 
 import csv
 import pickle
-import resource
 import sys
 import time
 import warnings
 from pathlib import Path
 
 import numpy as np
+
+
+def _peak_bytes() -> float:
+    """Linux only. `getrusage` would count the peak of the process that started this one."""
+    status = Path("/proc/self/status")
+    lines = status.read_text().splitlines() if status.exists() else []
+    return next((1024 * int(x.split()[1]) for x in lines if x.startswith("VmHWM")), float("nan"))
 
 
 def work(folder: Path, repeats: int) -> None:
@@ -20,8 +26,7 @@ def work(folder: Path, repeats: int) -> None:
         start = time.perf_counter()
         result = job.call(call + 1)
         seconds = time.perf_counter() - start
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        peak *= 1 if sys.platform == "darwin" else 1024
+        peak = _peak_bytes()
         if job.sigma:
             sigma = np.asarray(job.sigma(result))
             chain = np.repeat(np.arange(len(sigma)), sigma.shape[1])

@@ -19,6 +19,7 @@ from pymc.model.transform.optimization import freeze_dims_and_data
 from pymc.pytensorf import compile as compile_graph
 from pymc.pytensorf import join_nonshared_inputs, rewrite_pregrad
 from pytensor import grad
+from pytensor.compile import get_mode
 
 from bayesanova import limits
 from bayesanova.arrays import Floats
@@ -84,8 +85,10 @@ def _compile(specification: Specification, threaded: bool) -> Any:
     named = model.replace_rvs_by_values([model[name] for name in names])
     (logp, *named), point = join_nonshared_inputs(start, [model.logp(), *named], model.value_vars)
     logp = rewrite_pregrad(logp)
+    # That rewrite adds dozens of nodes to compile, and saves nothing measurable here.
+    mode = get_mode("NUMBA").excluding("scalarize")
     with model:
-        function = compile_graph([point], [logp, grad(logp, point), *named], mode="NUMBA")
+        function = compile_graph([point], [logp, grad(logp, point), *named], mode=mode)
     evaluate = _without_gil(function.vm.jit_fn) if threaded else function.vm.jit_fn
     first = evaluate(centre)
 
@@ -98,7 +101,7 @@ def _compile(specification: Specification, threaded: bool) -> Any:
         return {name: np.array(v, order="C") for name, v in zip(names, values, strict=True)}
 
     def jittered(seed: int) -> Floats:
-        return np.random.default_rng(seed).uniform(centre - 1, centre + 1)
+        return np.asarray(np.random.default_rng(seed).uniform(centre - 1, centre + 1))
 
     return from_pyfunc(
         len(centre),
