@@ -63,6 +63,10 @@ class Estimates(ABC):
     def summarise(self, rows: Combinations, prob: float) -> pd.DataFrame:
         """The combinations themselves."""
 
+    def summarise_coefficients(self, rows: Combinations, prob: float) -> pd.DataFrame:
+        """As `summarise`, for the intercept and slopes."""
+        return self.summarise(rows, prob)
+
     @abstractmethod
     def compare(
         self, rows: Combinations, comparisons: Comparisons, back: Transform | None, prob: float

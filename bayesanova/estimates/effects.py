@@ -30,7 +30,9 @@ def coefficients(estimates: Estimates, prob: float) -> pd.DataFrame:
             values = np.array([own == set(term.covariates) for own in slopes], dtype=np.float64)
             values -= estimates.centred * term.centre * is_intercept
             parts.append(averaged(estimates.nesting, Cells(len(names), {}), term, values))
-    return _table(estimates, assemble(design, parts), names, prob)
+    rows = assemble(design, parts)
+    table = estimates.summarise_coefficients(rows, prob).set_axis(names)
+    return with_notes(table, estimates.gap_notes(rows, table))
 
 
 def effects(estimates: Estimates, name: str, prob: float) -> pd.DataFrame:
@@ -43,7 +45,8 @@ def effects(estimates: Estimates, name: str, prob: float) -> pd.DataFrame:
         rows = assemble(design, [direct(term, Block(np.arange(term.levels), term.levels))])
     else:
         rows = _deviations(estimates.nesting, term, estimates.centred)
-    return _table(estimates, rows, pd.Index(term.labels, name=term.name), prob)
+    table = estimates.summarise(rows, prob).set_axis(pd.Index(term.labels, name=term.name))
+    return with_notes(table, estimates.gap_notes(rows, table))
 
 
 def _deviations(nesting: Nesting, term: Term, centred: bool) -> Combinations:
@@ -92,8 +95,3 @@ def _margins(nesting: Nesting, term: Term) -> Iterator[frozenset[str]]:
     common = [set(other.covariates) for other in design.covariate_terms]
     if not above and (not term.covariates or set(term.covariates) in common):
         yield frozenset()
-
-
-def _table(estimates: Estimates, rows: Combinations, index: pd.Index, prob: float) -> pd.DataFrame:
-    table = estimates.summarise(rows, prob).set_axis(index)
-    return with_notes(table, estimates.gap_notes(rows, table))

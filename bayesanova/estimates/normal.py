@@ -73,6 +73,11 @@ class Normal(Estimates):
     def summarise(self, rows: Combinations, prob: float) -> pd.DataFrame:
         return self._table(self._moments(rows), prob)
 
+    def summarise_coefficients(self, rows: Combinations, prob: float) -> pd.DataFrame:
+        """Without Kenward and Roger's addition to the SE, as such a table is usually reported."""
+        moments = _Moments(*self.solution.estimate(rows.matrix(), adjusted=False))
+        return self._table(moments.without(self._lacking(rows)), prob)
+
     def compare(
         self, rows: Combinations, comparisons: Comparisons, back: Transform | None, prob: float
     ) -> pd.DataFrame:
