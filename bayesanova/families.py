@@ -16,6 +16,9 @@ import numpy as np
 from bayesanova.arrays import Floats
 from bayesanova.errors import unknown
 
+# A negative binomial is Poisson by this theta, and beyond it its log density is lost in rounding.
+_POISSON_THETA = 1e11
+
 type Formula = Callable[[Any, Any, Any, Any, Any], Any]
 
 
@@ -46,12 +49,13 @@ LOGIT = Link("logit", lambda p: np.log(p / (1 - p)), _expit, lambda eta: _expit(
 
 @dataclass(frozen=True)
 class Shape:
-    """A positive parameter of a family, with a Gamma(`alpha`, `rate`) prior on `value**power`."""
+    """A family's own parameter, with a Gamma(`alpha`, `rate`) prior on `(value - floor)**power`."""
 
     name: str
     alpha: float
     rate: float
     power: float = 1.0
+    floor: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -124,7 +128,13 @@ def _poisson(eta: Any, y: Any, size: Any, _a: Any, _b: Any) -> Any:
 
 
 def _negative_binomial(eta: Any, y: Any, size: Any, _: Any, theta: Any) -> Any:
+    theta = np.minimum(theta, _POISSON_THETA)
     return y * eta - (y + theta) * np.log1p(np.exp(eta) / theta)
+
+
+def _negative_binomial_constant(y: Any, size: Any, _: Any, theta: Any) -> Any:
+    theta = np.minimum(theta, _POISSON_THETA)
+    return log_gamma(y + theta) - log_gamma(theta) - log_gamma(y + 1) - y * np.log(theta)
 
 
 GAUSSIAN = Family(
@@ -158,8 +168,9 @@ STUDENT_T = Family(
         mean + sd / np.sqrt(size) * rng.standard_t(nu, np.broadcast(mean, size, sd, nu).shape)
     ),
     pymc=lambda mean, size, sd, nu: ("StudentT", {"nu": nu, "mu": mean, "sigma": sd / size**0.5}),
-    # Mean 20, with room both for heavy tails and for normality.
-    shape=Shape("nu", 2.0, 0.1),
+    # Room both for heavy tails and for normality. Without the floor, a few tied responses would let
+    # the scale collapse to zero.
+    shape=Shape("nu", 2.0, 0.1, floor=2.0),
 )
 
 GAMMA = Family(
@@ -213,9 +224,7 @@ NEGATIVE_BINOMIAL = Family(
     LOG,
     "count",
     kernel=_negative_binomial,
-    constant=lambda y, size, _, theta: (
-        log_gamma(y + theta) - log_gamma(theta) - log_gamma(y + 1) - y * np.log(theta)
-    ),
+    constant=_negative_binomial_constant,
     score=lambda eta, y, size, _, theta: y - (y + theta) * _expit(eta - np.log(theta)),
     information=lambda eta, y, size, _, theta: (y + theta) * LOGIT.slope(eta - np.log(theta)),
     draw=lambda rng, mean, size, _, theta: POISSON.draw(

@@ -70,6 +70,9 @@ SCENARIOS = {
     "sweep, covariates and bare slopes": Scenario("y ~ a * x + I(z) + (1|g)", FULL, ANCOVA, ("x", "z")),
     "sweep, independent slopes": Scenario("y ~ a + x + (x||g)", FULL, SLOPES, ("x",)),
     "sweep, correlated slopes": Scenario("y ~ a + x + (x|g)", FULL, SLOPES, ("x",), {}, ("g", "x|g")),
+    "sweep, slopes far from zero": Scenario(
+        "y ~ a + x + (x|g)", FULL.assign(x=FULL["x"] + 7), SLOPES, ("x",), {}, ("g", "x|g")
+    ),
     "binomial, 0/1": Scenario(_SPLIT, UNEVEN, SPLIT, options={"family": "binomial"}),
     "binomial, correlated slopes": Scenario(
         "cbind(y, no) ~ a + x + (x|g)", FULL, SLOPES, ("x",), {"family": "binomial"}, ("g", "x|g"), 8
@@ -130,7 +133,7 @@ def _respond(scenario, eta, truth, rng):
         mean = np.maximum(rng.gamma(shape, np.exp(eta) / shape), 1e-300)
         return mean if family == "gamma" else rng.poisson(mean)
     noise = (
-        rng.standard_t(rng.gamma(2, 10), len(eta))
+        rng.standard_t(2 + rng.gamma(2, 10), len(eta))
         if family == "student_t"
         else rng.normal(size=len(eta))
     )

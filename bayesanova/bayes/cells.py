@@ -38,16 +38,16 @@ def find_cells(design: Design, also: Sequence[Floats] = ()) -> Cells:
     groupings = [noise, *(factor.block for factor in design.factors.values())]
     columns = [*(covariate.values for covariate in design.covariates.values()), *also]
 
-    def grouped(rows: slice) -> Block:
+    def grouped(rows: slice | Ints) -> Block:
         numbered = (np.unique(column[rows], return_inverse=True) for column in columns)
         parts = [Block(grouping.codes[rows], grouping.levels) for grouping in groupings]
         return cross([*parts, *(Block(codes, len(values)) for values, codes in numbered)])
 
-    # Sorting a long table is wasted when a spread-out sample of it has next to no repeats.
-    sample = slice(None, None, max(1, design.n // _SAMPLE))
-    block = grouped(sample)
-    if len(block.codes) < design.n:
-        is_pointless = block.levels > 0.999 * len(block.codes)
-        block = Block(np.arange(design.n), design.n) if is_pointless else grouped(slice(None))
+    # Sorting a long table is wasted when a sample of it has next to no repeats.
+    is_pointless = False
+    if design.n > 2 * _SAMPLE:
+        sample = np.random.default_rng(0).choice(design.n, _SAMPLE, replace=False)
+        is_pointless = _SAMPLE - grouped(sample).levels < 0.1 * _SAMPLE**2 / design.n
+    block = Block(np.arange(design.n), design.n) if is_pointless else grouped(slice(None))
     rows = block.representatives()
     return Cells(block, rows, noise.codes[rows], noise.sums())

@@ -134,10 +134,8 @@ def _add_response(variables: Variables, eta: Tensor, sds: dict[str, Tensor]) -> 
 
 
 def _add_shape(shape: Shape) -> Tensor:
-    if shape.power == 1:
-        return pm.Gamma(shape.name, shape.alpha, shape.rate)
     raw = pm.Gamma(f"{shape.name}_raw", shape.alpha, shape.rate)
-    return pm.Deterministic(shape.name, raw ** (1 / shape.power))
+    return pm.Deterministic(shape.name, shape.floor + raw ** (1 / shape.power))
 
 
 def _vector(scalars: list[Tensor]) -> Tensor:

@@ -68,7 +68,7 @@ def specify(design: Design, priors: Priors = None) -> Specification:
     sd_scale, intercept_sd, slope_sd = (2.5, 5.0, 2.5) if on_link else (scale, *[10 * scale] * 2)
     chosen = check_priors(design, priors)
 
-    units = {t.name: t.unit for t in design.batches} | dict.fromkeys(design.residual_names, 1.0)
+    units = sd_units(design)
     sd_priors = {
         name: chosen[name] if name in chosen else HalfStudentT(3, sd_scale / unit)
         for name, unit in units.items()
@@ -98,6 +98,12 @@ def specify(design: Design, priors: Priors = None) -> Specification:
         means,
         basis,
     )
+
+
+def sd_units(design: Design) -> dict[str, float]:
+    """For each row with an SD, what it is multiplied by to be in the response's units."""
+    residual = dict.fromkeys(design.residual_names, float(design.size.mean()) ** -0.5)
+    return {term.name: term.unit for term in design.batches} | residual
 
 
 def _covariate_matrix(design: Design) -> Floats:

@@ -115,8 +115,8 @@ def _free_variables(variables: Variables, named: Draws) -> Draws:
     if bars := variables.correlated:
         partials = [vine.partials(values[CORRELATION][..., own], len(bar)) for bar, own in bars]
         draws[VINE] = ((PAIR,), (np.concatenate(partials, axis=-1) + 1) / 2)
-    if (shape := design.family.shape) and shape.power != 1:
-        draws[f"{shape.name}_raw"] = ((), values[shape.name] ** shape.power)
+    if shape := design.family.shape:
+        draws[f"{shape.name}_raw"] = ((), (values[shape.name] - shape.floor) ** shape.power)
     return draws
 
 

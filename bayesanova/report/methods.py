@@ -170,7 +170,8 @@ def _in_words(prior: AnyPrior) -> str:
 
 
 def _shape_name(shape: Shape) -> str:
-    return shape.name if shape.power == 1 else f"{shape.name}^{shape.power:g}"
+    rise = f"({shape.name} − {shape.floor:g})" if shape.floor else shape.name
+    return rise if shape.power == 1 else f"{rise}^{shape.power:g}"
 
 
 def _shape_prior(shape: Shape) -> str:

@@ -24,7 +24,7 @@ from bayesanova.errors import AnovaError, LimitError
 from bayesanova.notes import Note
 from bayesanova.reml.fitting import FAMILIES, fit_likelihood
 from bayesanova.results.differences import differences
-from bayesanova.tables.numbers import interval, number
+from bayesanova.tables.numbers import intervals, number
 from bayesanova.tables.sections import Section
 
 if TYPE_CHECKING:
@@ -79,7 +79,8 @@ def cross_check_sections(fit: Fit) -> list[Section]:
     design, table = fit.design, fit.cross_check()
     shown = table.loc[:, :"reml"].copy()
     sigma = table[["sigma", "sigma_low", "sigma_high"]].to_numpy()
-    shown["sigma"] = [None if np.isnan(row[0]) else interval(*row) for row in sigma]
+    texts = zip(sigma, intervals(sigma.tolist()), strict=True)
+    shown["sigma"] = [None if np.isnan(row[0]) else text for row, text in texts]
     shown["s"] = table["s"]
     if fit.marginal_rows:
         shown["marginal s"] = table["s_marginal"].where(table.index.isin(fit.marginal_rows))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from bayesanova.bayes.posterior import Posterior
+from bayesanova.bayes.remarks import prior_notes, sampling_notes
 from bayesanova.bayes.specification import Specification
 from bayesanova.design.printing import design_sections
 from bayesanova.results import summary
@@ -31,7 +32,11 @@ class Fit(FitPictures):
     def __init__(self, specification: Specification, posterior: Posterior) -> None:
         self.specification, self.posterior = specification, posterior
         self.design = specification.design
-        self.notes = (*self.design.notes, *summary.sampling_notes(posterior))
+        self.notes = (
+            *self.design.notes,
+            *prior_notes(specification, posterior),
+            *sampling_notes(posterior),
+        )
 
     @property
     def seed(self) -> int:

@@ -8,6 +8,7 @@ from bayesanova.bayes.posterior import Posterior
 from bayesanova.bayes.specification import Specification, specify
 from bayesanova.design.variation import require_residual_variation
 from bayesanova.errors import AnovaError, unknown
+from bayesanova.linalg.threads import blas_threads_for
 from bayesanova.notes import warn
 from bayesanova.priors import Priors
 from bayesanova.results.arguments import check_run_size, settle_seed
@@ -82,7 +83,9 @@ def anova(
         from bayesanova.bayes.nuts import sample_nuts as sample
     else:
         from bayesanova.bayes.collapsed.run import sample_collapsed as sample
-    posterior = sample(specification, draws=draws, chains=chains, seed=seed, progress=progress)
+    # Threaded BLAS would compete with the chains, and round differently on each number of cores.
+    with blas_threads_for():
+        posterior = sample(specification, draws=draws, chains=chains, seed=seed, progress=progress)
     return _fit(specification, posterior)
 
 
@@ -137,7 +140,8 @@ def load(path: str | PathLike[str]) -> Fit:
 def _specification(formula: str, data: Any, priors: Priors, **options: Any) -> Specification:
     design = prepare(formula, data, **options)
     require_residual_variation(design)
-    return specify(design, priors)
+    with blas_threads_for():
+        return specify(design, priors)
 
 
 def _fit(specification: Specification, posterior: Posterior) -> Fit:

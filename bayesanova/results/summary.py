@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from bayesanova.arrays import Floats
-from bayesanova.bayes.diagnostics import ESS_WANTED, RHAT_WANTED
 from bayesanova.bayes.posterior import FINITE_KINDS, Posterior
 from bayesanova.bayes.specification import Specification
 from bayesanova.design.design import Design
@@ -15,7 +14,6 @@ from bayesanova.design.variation import level_blocks
 from bayesanova.errors import LimitError, listed, unknown
 from bayesanova.estimates.quantiles import interval_points
 from bayesanova.linalg.rank import rank
-from bayesanova.notes import Note
 from bayesanova.tables.numbers import intervals
 from bayesanova.tables.sections import Section
 
@@ -70,32 +68,6 @@ def marginal_rows(design: Design) -> tuple[str, ...]:
             for batch in fixed
         )
     )
-
-
-def sampling_notes(posterior: Posterior, wanted: float = ESS_WANTED) -> list[Note]:
-    notes = []
-    ess, rhat = posterior.convergence
-    # A chosen number of draws may fall short of the default aim and still give usable intervals.
-    if ess < 0.4 * wanted or rhat > RHAT_WANTED or posterior.hit_cap:
-        cause = "The sampler reached its cap on draws before it converged"
-        text = (
-            f"{cause if posterior.hit_cap else 'The chains have not converged'}: the smallest ESS "
-            f"is {ess:,.0f} and the largest R-hat {rhat:.3f}, where the aims are {wanted:,} and "
-            f"{RHAT_WANTED}. The intervals may be off. Set draws= above "
-            f"{posterior.sigma.shape[1]:,}, or simplify the model."
-        )
-        notes.append(Note("not-converged", text, serious=True))
-    if count := posterior.divergences:
-        total = posterior.sigma.shape[0] * posterior.sigma.shape[1]
-        text = f"{count:,} of {total:,} NUTS draws diverged, so small SDs may be under-sampled."
-        notes.append(Note("divergences", text, serious=count > total / 1000))
-    if posterior.thin > 1:
-        text = (
-            f"To save memory, one draw in {posterior.thin} of the coefficients was kept for means "
-            "and predictions. s and sigma use every draw."
-        )
-        notes.append(Note("thinned", text))
-    return notes
 
 
 def table_sections(specification: Specification, posterior: Posterior) -> list[Section]:

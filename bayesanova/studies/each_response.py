@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesanova.arrays import Bools, Floats
 from bayesanova.bayes.collapsed.run import Sampler
+from bayesanova.bayes.remarks import sampling_notes
 from bayesanova.bayes.specification import specify
 from bayesanova.data.table import Column, Table
 from bayesanova.design.build import build_design
@@ -21,8 +22,9 @@ from bayesanova.design.variation import require_residual_variation
 from bayesanova.errors import AnovaError
 from bayesanova.estimates.quantiles import interval_points
 from bayesanova.estimates.shares import share_draws
+from bayesanova.notes import Note
 from bayesanova.priors import Priors
-from bayesanova.results.summary import SUMMARY_COLUMNS, row_sizes, sampling_notes, summary_numbers
+from bayesanova.results.summary import SUMMARY_COLUMNS, row_sizes, summary_numbers
 
 COLUMNS = ("n", "levels", "df", *SUMMARY_COLUMNS, "share", "share_low", "share_high")
 # The name under which each response in turn joins the design's table.
@@ -52,6 +54,7 @@ class Job:
     ess: float
     finite: str
     prob: float
+    notes: tuple[Note, ...] = ()
 
     def design(self, missing: Bools) -> Design:
         """The design for responses that lack these rows, with a stand-in response."""
@@ -81,6 +84,10 @@ class _Shared:
         self.job, self.missing = job, missing
         design = self.design = job.design(missing)
         self.sampler = Sampler(design) if design.family.is_gaussian else None
+        # Missing rows can change the design, as when a level goes or terms become confounded.
+        self.notes = [
+            note for note in design.notes if note not in job.notes and note.code != "missing-values"
+        ]
         self.sizes = np.column_stack([np.full(len(design.row_names), design.n), row_sizes(design)])
 
     def fit(self, column: Column) -> Outcome:
@@ -90,7 +97,10 @@ class _Shared:
         weights = None if job.options.weights is None else design.size
         written = Expression("column", column.name)
         response = read_response(written, design.family, variables, weights, job.options.event)
-        if np.ptp(response.values) == 0 and (weights is None or response.trials is None):
+        has_exposure = design.offset is not None or (
+            response.trials is not None and weights is not None
+        )
+        if np.ptp(response.values) == 0 and not has_exposure:
             return Outcome("constant", f"'{column.name}' has the same value in every row.")
         design = replace(design, response=response)
         require_residual_variation(design)
@@ -108,7 +118,7 @@ class _Shared:
         doubts = [note for note in sampling_notes(posterior, job.ess) if note.serious]
         status = "not converged" if doubts else "ok"
         numbers = np.hstack([self.sizes, summary, shares])
-        return Outcome(status, " ".join(doubts), design.row_names, numbers)
+        return Outcome(status, " ".join([*doubts, *self.notes]), design.row_names, numbers)
 
 
 def _own_seed(seed: int, name: str) -> int:

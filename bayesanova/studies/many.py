@@ -84,9 +84,10 @@ def anova_many(
     columns = read_responses(responses, data, table, missing)
     right_side = formula if formula.lstrip().startswith("~") else f"~ {formula}"
     seed, ess = settle_seed(seed), whole_number("ess", ess, 10)
-    job = Job(right_side, table, options, priors, seed, draws, chains, ess, finite, prob)
     design = with_nesting_note(build_design(formula, table, options))
     warn(design.notes)
+    sampling = (seed, draws, chains, ess, finite, prob)
+    job = Job(right_side, table, options, priors, *sampling, design.notes)
     check_run_size(draws, chains, len(design.row_names))
     if not all(isinstance(prior, Prior) for prior in check_priors(design, priors).values()):
         raise AnovaError("Many responses need bayesanova's own priors, not PyMC distributions.")

@@ -142,3 +142,48 @@ def test_a_residual_a_millionth_of_the_effects_is_found():
     residual = ba.anova("y ~ a + b", data, seed=1).summary().loc["Residual"]
     classical = np.sqrt(ba.classical_anova("y ~ a + b", data).table.loc["Residual", "ms"])
     assert residual["sigma"] == pytest.approx(classical, rel=0.08)
+
+
+def test_slopes_on_calendar_years_find_the_main_mode():
+    """Such a posterior has a second mode with no spread in the slopes, here of next to no mass."""
+    rng = np.random.default_rng(1)
+    g, t = np.arange(240) // 8, np.arange(240) % 8 - 3.5
+    y = rng.normal(0, 2, 30)[g] + rng.normal(size=30)[g] * t + rng.normal(size=240)
+    data = {"g": g, "year": t + 2003.5, "y": y}
+    with pytest.warns(ba.AnovaWarning, match="Centre the covariate"):
+        table = ba.anova("y ~ year + (year|g)", data, seed=1).summary()
+    reml = np.sqrt(ba.mixed_model("y ~ year + (year|g)", data).variances)
+    assert table["rhat"].max() <= 1.01
+    for row in ("year|g", "Residual"):
+        assert table.loc[row, "sigma_low"] < reml[row] < table.loc[row, "sigma_high"]
+
+
+def test_large_counts_without_overdispersion_keep_theta_moving():
+    rng = np.random.default_rng(0)
+    data = {"a": np.arange(60) % 3, "y": rng.poisson(1e5, 60)}
+    fit = ba.anova("y ~ a", data, family="negative_binomial", seed=1)
+    assert fit.posterior.convergence[0] >= 1000
+    assert 1e5 < np.median(fit.posterior.extras["theta"]) < 1e9
+
+
+def test_a_student_t_that_collapses_on_ties_is_refused():
+    data = {"a": np.arange(90) % 3, "y": np.arange(90) % 3 + (np.arange(90) % 11 == 0)}
+    with pytest.raises(ba.AnovaError, match="are tied"):
+        ba.anova("y ~ a", data, family="student_t", seed=1)
+
+
+def test_the_scale_of_the_weights_changes_only_the_residual_sd():
+    data = ba.datasets.load("pastes").assign(w=np.arange(60) % 3 + 1.0)
+    tables = [
+        ba.anova("strength ~ batch", data.assign(w=data.w * k), weights="w", seed=1).summary()
+        for k in (1, 1e6)
+    ]
+    np.testing.assert_allclose(tables[1]["sigma"] / tables[0]["sigma"], [1, 1e3], rtol=1e-6)
+
+
+def test_a_tiny_upper_bound_holds_and_a_prior_in_the_wrong_units_is_named(either_kernel):
+    data = ba.datasets.load("dyestuff")
+    fit = ba.anova("yield ~ batch", data, priors=ba.Uniform(1e-8), seed=1)
+    assert_quantiles(fit.posterior.sigma[:, :, 0], PROBS * 1e-8)
+    with pytest.warns(ba.AnovaWarning, match="for 'Intercept' conflicts with the data"):
+        ba.anova("yield ~ batch", data, priors={"Intercept": ba.Normal(0, 1)}, draws=100, seed=1)

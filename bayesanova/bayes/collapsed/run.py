@@ -22,6 +22,7 @@ from bayesanova.bayes.posterior import FINITE_KINDS, Posterior, thinning
 from bayesanova.bayes.progress import Progress
 from bayesanova.bayes.specification import Specification
 from bayesanova.design.design import Design
+from bayesanova.errors import AnovaError
 
 # Times are in the kernels' own rough nanoseconds, never the clock's, so a seed fixes the result.
 _WORTH_THREADS = 2e6
@@ -96,6 +97,7 @@ class Sampler:
             while True:
                 run.extend(warm_up, wanted, bar, threads or _cores())
                 posterior = run.posterior()
+                _require_proper(specification, posterior)
                 worst_ess, worst_rhat = posterior.convergence
                 if draws or (worst_ess >= ess and worst_rhat <= RHAT_WANTED):
                     return posterior
@@ -208,6 +210,17 @@ class _Run:
         sigma = parameters[:, :, :rows]
         return Posterior(
             sigma, by_kind, self._coefficients, "collapsed", self._seed, self._thin, extras
+        )
+
+
+def _require_proper(specification: Specification, posterior: Posterior) -> None:
+    """Refuse a Student t fit whose scale has fallen to zero, as it must when most rows tie."""
+    design = specification.design
+    scales = posterior.sigma[:, -1, len(design.terms) :] / np.sqrt(design.size.mean())
+    if design.family.shape and not (scales > 1e-12 * specification.scale).all():
+        raise AnovaError(
+            f"So many values of '{design.observed.name}' are tied that Student's t fits most rows "
+            "exactly and takes the rest as outliers, with a scale of zero. Use the Gaussian family."
         )
 
 

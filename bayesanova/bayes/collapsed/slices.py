@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesanova.arrays import Floats
-from bayesanova.bayes.specification import Specification
+from bayesanova.bayes.specification import Specification, sd_units
 from bayesanova.linalg.compiled import step
 from bayesanova.priors import HalfCauchy, HalfNormal, HalfStudentT, Uniform
 
@@ -36,7 +36,7 @@ def slice_sampler(
             value = density(proposal, given)
             if attempt == 0:
                 height += value
-            elif value >= height:
+            elif value >= height and value > -math.inf:
                 return proposal
             else:
                 low, high = (proposal, high) if proposal < x else (low, proposal)
@@ -69,7 +69,7 @@ def sd_sampler(likelihood: Callable[[float, Any], float]) -> Callable[..., float
     ) -> None:
         odds = math.sqrt(sds[row] / typical)
         u = move(rng, odds / (1 + odds), (priors, row, typical, given))
-        sds[row] = typical * (u / (1 - u)) ** 2
+        sds[row] = min(typical * (u / (1 - u)) ** 2, priors[row, UPPER])
 
     return update
 
@@ -111,10 +111,10 @@ def update_pooled_scale(rng: Generator, priors: Floats, sds: Floats) -> float:
 
 def prior_table(specification: Specification, names: Sequence[str]) -> tuple[Floats, Floats]:
     """The priors of these rows as a table, and a typical size for each SD."""
-    units = {term.name: term.unit for term in specification.design.batches}
+    units = sd_units(specification.design)
     table, typical = np.empty((len(names), 4)), np.empty(len(names))
     for row, name in enumerate(names):
-        unit = units.get(name, 1.0)
+        unit = units[name]
         match specification.sd_priors[name]:
             case HalfStudentT(nu, scale):
                 table[row] = nu, scale, math.inf, 0

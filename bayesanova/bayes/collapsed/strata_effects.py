@@ -16,7 +16,7 @@ from bayesanova.linalg.lanes import Link, transfer
 
 
 class StrataEffects:
-    """Arrays here are lists over the lattice's groupings and then the cells, each levels × draws."""
+    """Works on lists over the lattice's groupings and then the cells, each levels × draws."""
 
     def __init__(self, design: Design, layout: Layout) -> None:
         lattice, cells = layout.lattice, layout.cells.levels

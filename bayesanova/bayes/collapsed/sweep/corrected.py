@@ -17,9 +17,11 @@ from numpy.random import Generator
 
 from bayesanova.arrays import Floats, Ints
 from bayesanova.bayes.collapsed.slices import log_prior, slice_sampler
+from bayesanova.bayes.collapsed.sweep.covariances import update_covariance
 from bayesanova.bayes.collapsed.sweep.groups import refresh_root, update_sds
 from bayesanova.bayes.collapsed.sweep.levels import colour, condition, fixed_equations, standardise
 from bayesanova.bayes.collapsed.sweep.passes import commit, settle, subtract_change
+from bayesanova.bayes.collapsed.sweep.spreads import update_centred
 from bayesanova.bayes.collapsed.sweep.state import Likelihood, Model, State, Tables, Work
 from bayesanova.bayes.collapsed.sweep.vectors import (
     add,
@@ -181,7 +183,7 @@ def corrected_turn(
 ) -> None:
     """Propose the SDs and then gamma, with the coefficients carried along, and then the levels."""
     group, slots = model.groups[g], len(tables.sums)
-    low, high, _, width = group
+    low, high, first, width = group
     sds, correlations = truth.saved[: len(state.sds)], truth.saved[len(state.sds) :]
     for move in range(_STRETCH + 1):
         assign(sds, state.sds)
@@ -224,16 +226,22 @@ def corrected_turn(
         else:
             assign(state.sds, sds)
             assign(state.correlations, correlations)
+    # With many levels the stand-in's errors add up and the first proposal is often refused.
+    if width == 1:
+        beta = state.beta[0, low:high]
+        update_centred(rng, state, first, float(len(beta)), dot(beta, beta))
+    if slopes is not None and width > 1:
+        update_covariance(rng, model, tables, state, work, g, False)
 
 
 @step
 def _parameter_density(x: float, given: tuple[Model, State, Likelihood, int]) -> float:
-    """The log density of the log of one residual SD or, for `level` -1, of the family's shape."""
+    """The log density of the log of one residual SD or, for `level` -1, of the shape's rise."""
     model, state, truth, level = given
     first, value = len(state.sds) - len(model.noise_rows), math.exp(x)
-    shape = value if level < 0 else truth.shape[0]
+    shape, alpha, rate, power, floor = truth.shape
     if level < 0:
-        alpha, rate, power = truth.shape[1:]
+        shape = floor + value
         total = alpha * power * x - rate * value**power
     else:
         total = x + log_prior(state.priors, first + level, value)
@@ -259,7 +267,8 @@ def update_family(
     first = len(state.sds) - len(model.noise_rows)
     for level in range(-1, len(model.noise_rows)):
         own = truth.shape if level < 0 else state.sds[first + level :]
-        own[0] = math.exp(_slice_parameter(rng, math.log(own[0]), (model, state, truth, level)))
+        floor, given = truth.shape[4] if level < 0 else 0.0, (model, state, truth, level)
+        own[0] = floor + math.exp(_slice_parameter(rng, math.log(own[0] - floor), given))
     excess_of(tables, truth, state.residuals, truth.excess)
 
 

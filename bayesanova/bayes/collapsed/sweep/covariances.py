@@ -6,9 +6,11 @@ from numpy.random import Generator
 
 from bayesanova.arrays import Floats, Ints
 from bayesanova.bayes.collapsed.slices import log_prior, slice_sampler
-from bayesanova.bayes.collapsed.sweep.levels import condition
+from bayesanova.bayes.collapsed.sweep.levels import condition, decorrelate
 from bayesanova.bayes.collapsed.sweep.state import Model, State, Tables, Work
 from bayesanova.bayes.collapsed.sweep.vectors import (
+    add,
+    assign,
     cholesky,
     dot,
     fill,
@@ -49,36 +51,78 @@ def set_precision(precision: Floats, root: Floats, width: int) -> None:
 
 
 @step
-def _move(state: State, group: Ints, which: int, x: float) -> float:
-    """Set one coordinate to x, and return the log Jacobian of any correlation's transformation.
+def _reshape_about_means(model: Model, state: State, g: int, which: int, x: float) -> float:
+    """Transform the coefficients linearly, in terms of the intercept at the covariates' means.
 
-    Coordinates are each log SD, then the first with the others in proportion, then correlations.
+    `which` is 0 to scale that intercept, k to scale slope k, and K - 1 + k to add a multiple of
+    slope k to it. For calendar years the intercept at zero is all but a multiple of the slope, so
+    no SD can move alone. A map of determinant d has Jacobian d^(K+1) on the covariance, which has
+    Jacobian Πσ^K on the SDs and correlations.
     """
-    _, _, first, width = group
-    if which > width:
-        correlation = state.correlations[which - width - 1] = math.tanh(x)
-        return math.log(1 - correlation**2)
-    factor = math.exp(x) / state.sds[first + which % width]
+    _, _, first, width = model.groups[g]
+    start, root, factor = state.precisions[g], state.roots[g], math.exp(x)
     for k in range(width):
-        if which in (k, width):
-            state.sds[first + k] *= factor
-    return 0.0
+        assign(root[k], start[k])
+    for k in range(width):
+        mean, unit = model.pivots[0, first + k], model.pivots[1, first + k]
+        if which == 0:
+            add(root[0], (factor - 1) * mean, start[k])
+        elif which == k:
+            add(root[0], (1 - factor) * mean, start[k])
+            add(root[k], factor - 1, start[k])
+        elif which == width - 1 + k and k:
+            add(root[0], x * unit, start[k])
+    total = (width + 1) * x if which < width else 0.0
+    for k in range(width):
+        state.sds[first + k] = math.sqrt(dot(root[k, :width], root[k, :width]))
+        total -= width * math.log(state.sds[first + k])
+    for pair in range(len(model.pairs)):
+        owner, k, m = model.pairs[pair]
+        if owner == g:
+            covariance = dot(root[k, :width], root[m, :width])
+            state.correlations[pair] = covariance / state.sds[first + k] / state.sds[first + m]
+    return total
 
 
 @step
-def _density(x: float, given: tuple[Ints, Ints, Tables, State, Work, int, int]) -> float:
-    group, pairs, tables, state, work, g, which = given
-    low, high, first, width = group
-    total = _move(state, group, which, x)
+def _move(model: Model, state: State, origin: Floats, g: int, which: int, x: float) -> float:
+    """Move a distance x from the SDs and correlations in `origin`; return the log Jacobian.
+
+    The moves scale each SD, scale them all, shift each correlation's inverse tanh, and reshape.
+    """
+    _, _, first, width = model.groups[g]
+    pair = which - width - 1
+    if pair >= len(model.pairs):
+        return _reshape_about_means(model, state, g, pair - len(model.pairs), x)
+    if pair >= 0:
+        state.correlations[pair] = math.tanh(math.atanh(origin[width + pair]) + x)
+        return math.log(1 - state.correlations[pair] ** 2)
+    for k in range(width):
+        state.sds[first + k] = origin[k] * (math.exp(x) if which in (k, width) else 1.0)
+    return x * (width if which == width else 1)
+
+
+@step
+def _density(x: float, given: tuple[Model, Tables, State, Work, int, int, bool]) -> float:
+    model, tables, state, work, g, which, is_collapsed = given
+    low, high, first, width = model.groups[g]
+    total = _move(model, state, work.origin, g, which, x)
     root, sds = state.roots[g], state.sds[first : first + width]
-    determinant = set_root(root, sds, state.correlations, pairs, g)
+    determinant = set_root(root, sds, state.correlations, model.pairs, g)
     if determinant == -math.inf:
         return -math.inf
-    condition(tables, work, root, group, 1)
+    if is_collapsed:
+        condition(tables, work, root, model.groups[g], 1)
+    else:
+        decorrelate(work.noise, root, state.beta, model.groups[g])
     for k in range(width):
-        mean = work.whitened[0, k, low:high]
-        total += sum_of_logs(work.factor[k, k, low:high]) + 0.5 * dot(mean, mean)
-        total += math.log(sds[k]) + log_prior(state.priors, first + k, sds[k])
+        total += log_prior(state.priors, first + k, sds[k])
+        if is_collapsed:
+            mean = work.whitened[0, k, low:high]
+            total += sum_of_logs(work.factor[k, k, low:high]) + 0.5 * dot(mean, mean)
+        else:
+            normals = work.noise[k, low:high]
+            total -= (high - low) * math.log(root[k, k]) + 0.5 * dot(normals, normals)
     return total + (LKJ_ETA - 1) * determinant
 
 
@@ -87,22 +131,29 @@ _slice = slice_sampler(_density)
 
 @step
 def update_covariance(
-    rng: Generator, model: Model, tables: Tables, state: State, work: Work, g: int
+    rng: Generator,
+    model: Model,
+    tables: Tables,
+    state: State,
+    work: Work,
+    g: int,
+    is_collapsed: bool,
 ) -> None:
-    """Update each coordinate with the coefficients integrated out.
+    """Make each move, with the coefficients integrated out or else given.
 
     The order is reversed at random, which makes the whole reversible, as a proposal must be.
     """
-    group = model.groups[g]
-    _, _, first, width = group
-    count, backwards = width + 1 + len(model.pairs), rng.random() < 0.5
+    _, _, first, width = model.groups[g]
+    sds, plain = state.sds[first : first + width], width + 1 + len(model.pairs)
+    count = plain + (2 * width - 1 if model.pivots[0, first] else 0)
+    backwards = rng.random() < 0.5
     for turn in range(count):
         which = count - 1 - turn if backwards else turn
-        if which <= width:
-            x = math.log(state.sds[first + which % width])
-        elif model.pairs[which - width - 1, 0] == g:
-            x = math.atanh(state.correlations[which - width - 1])
-        else:
+        if width < which < plain and model.pairs[which - width - 1, 0] != g:
             continue
-        given = (group, model.pairs, tables, state, work, g, which)
-        _move(state, group, which, _slice(rng, x, given))
+        assign(work.origin[:width], sds)
+        assign(work.origin[width : width + len(model.pairs)], state.correlations)
+        # The precision is computed afresh after this update, so it can hold the starting root.
+        set_root(state.precisions[g], sds, state.correlations, model.pairs, g)
+        x = _slice(rng, 0.0, (model, tables, state, work, g, which, is_collapsed))
+        _move(model, state, work.origin, g, which, x)

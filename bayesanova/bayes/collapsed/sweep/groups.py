@@ -44,7 +44,7 @@ def update_sds(
     several batches, which spares compiling for them."""
     low, high, first, width = model.groups[g]
     if slopes is not None and width > 1:
-        update_covariance(rng, model, tables, state, work, g)
+        update_covariance(rng, model, tables, state, work, g, True)
     if width != 1:
         return
     scale, gram, sums = tables.scale[0], tables.gram[0, 0, low:high], tables.sums[0, 0, low:high]

@@ -74,15 +74,22 @@ def colour(work: Work, root: Floats, beta: Floats, group: Ints) -> None:
 
 
 @step
-def standardise(work: Work, root: Floats, beta: Floats, group: Ints) -> None:
-    """Set `noise` so that `colour` would leave β where it is."""
+def decorrelate(out: Floats, root: Floats, beta: Floats, group: Ints) -> None:
+    """u = L⁻¹β."""
     low, high, _, width = group
     for k in range(width):
-        entry = work.noise[k, low:high]
+        entry = out[k, low:high]
         fill(entry, 0.0)
         add(entry, 1 / root[k, k], beta[k, low:high])
         for a in range(k):
-            add(entry, -root[k, a] / root[k, k], work.noise[a, low:high])
+            add(entry, -root[k, a] / root[k, k], out[a, low:high])
+
+
+@step
+def standardise(work: Work, root: Floats, beta: Floats, group: Ints) -> None:
+    """Set `noise` so that `colour` would leave β where it is."""
+    low, high, _, width = group
+    decorrelate(work.noise, root, beta, group)
     for k in range(width):
         entry, inverse = work.noise[k, low:high], work.factor[k, k, low:high]
         mean = work.whitened[0, k, low:high]

@@ -47,6 +47,7 @@ class SweepPlan:
             empty,
             empty,
             np.array(pairs, dtype=np.intp).reshape(-1, 3),
+            np.hstack([np.empty((2, 0)), *map(_pivots, groups)]),
             *_shift_arrays(groups, self.width, design.n),
             cells.noise.astype(np.uint32),
             cells.noise_rows[: len(design.residual_names)],
@@ -74,6 +75,14 @@ def _groups(design: Design) -> list[Group]:
     for term in sorted(design.batches, key=lambda term: term.position):
         found.setdefault(term.factors, []).append(term)
     return sorted(found.values(), key=lambda group: -group[0].levels)
+
+
+def _pivots(group: Group) -> Floats:
+    """`Model.pivots` for one group."""
+    moments = np.array([[term.block.multipliers.mean(), term.unit] for term in group]).T
+    is_one_bar = all(term.correlated and term.bar == group[0].bar for term in group)
+    is_far = group[0].values is None and (np.abs(moments[0]) > 2 * moments[1]).any()
+    return moments if is_one_bar and is_far else np.zeros_like(moments)
 
 
 def _shift_arrays(groups: Sequence[Group], width: int, rows: int) -> tuple[Ints, Ints, Floats]:

@@ -1,11 +1,13 @@
 """Starting the sweep's chains, and turning their output into the design's terms."""
 
+from dataclasses import astuple
+
 import numpy as np
 from numpy.random import Generator
 
 from bayesanova.arrays import Floats
 from bayesanova.bayes.collapsed.chain import Chunk
-from bayesanova.bayes.collapsed.slices import prior_table, scattered
+from bayesanova.bayes.collapsed.slices import UPPER, prior_table, scattered
 from bayesanova.bayes.collapsed.sweep.corrected import compiled_family
 from bayesanova.bayes.collapsed.sweep.loop import advance
 from bayesanova.bayes.collapsed.sweep.plan import SweepPlan
@@ -92,10 +94,28 @@ class SweepChain:
             step=np.zeros(fixed),
             schur=np.zeros((fixed, fixed)),
             pull=np.zeros(fixed),
+            origin=np.zeros(width + len(model.pairs)),
         )
+        self._pivot_about_means()
         self._truth: Likelihood | None = None
         self._is_stale = True
         self._start()
+
+    def _pivot_about_means(self) -> None:
+        """Start with slopes that turn about the covariates' means rather than zero.
+
+        When those are far apart, the prior makes a second mode with no spread in the slopes. A
+        chain that starts there may never leave, however little mass it has.
+        """
+        model, state = self._source.model, self._state
+        for g, (_, _, first, width) in enumerate(model.groups[:-1]):
+            sds, means = state.sds[first : first + width], model.pivots[0, first : first + width]
+            at_zero = np.linalg.norm(means * sds)
+            if 0 < at_zero < state.priors[first, UPPER]:
+                for pair, (owner, k, m) in enumerate(model.pairs):
+                    if owner == g and m == 0:
+                        state.correlations[pair] = -(1 - 1e-12) * means[k] * sds[k] / at_zero
+                sds[0] = at_zero
 
     def _start(self) -> None:
         self._state.residuals[:] = self._source.means
@@ -210,7 +230,7 @@ def _likelihood(source: SweepKernel, state: State) -> Likelihood:
         anchor=source.base[cells.rows],
         excess=np.zeros(count),
         trial=np.zeros((2, count)),
-        shape=np.array([4.0, shape.alpha, shape.rate, shape.power] if shape else [np.nan] * 4),
+        shape=np.array([4.0, *astuple(shape)[1:]] if shape else [np.nan] * 5),
         saved=np.zeros(len(state.sds) + len(state.correlations)),
         corrects=np.zeros(1, dtype=np.bool_),
     )

@@ -18,6 +18,8 @@ class Model(NamedTuple):
     values:      rows of multipliers; `value_rows` gives each SD's row, or -1 for none.
     fixed:       the fixed part's columns × cells; `fixed_prior` has their means and precisions.
     pairs:       the free correlations, as group, batch and earlier batch.
+    pivots:      for each SD of a correlated bar whose covariates lie far from zero, its
+                 multiplier's mean and SD; otherwise zero.
     shifts:      the coarse group (or -1, the intercept), its batch, the fine group, and where the
                  fine levels start in `parents` and `directions`.
     directions:  moving a coarse effect up by 1 and its fine levels down by these changes nothing.
@@ -33,6 +35,7 @@ class Model(NamedTuple):
     fixed: Floats
     fixed_prior: Floats
     pairs: Ints
+    pivots: Floats
     shifts: Ints
     parents: Ints
     directions: Floats
@@ -84,6 +87,7 @@ class Work(NamedTuple):
     factor: R, with its diagonal inverted.   whitened: R⁻¹L' times `Tables.sums`.
     noise:  the coefficients' standardised distance from their conditional mean.
     change: the move in beta, and `step` that in gamma.   schur, pull: gamma's normal equations.
+    origin: a group's SDs and the correlations before a move.
     """
 
     factor: Floats
@@ -94,6 +98,7 @@ class Work(NamedTuple):
     step: Floats
     schur: Floats
     pull: Floats
+    origin: Floats
 
 
 class Likelihood(NamedTuple):
@@ -103,7 +108,7 @@ class Likelihood(NamedTuple):
     anchor:           a cell's linear predictor is its anchor less its residual.
     excess:           the log likelihood less that of the Gaussian stand-in.
     trial:            the residuals and the excess under a proposal.
-    shape:            the family's shape, and then the alpha, rate and power of its prior.
+    shape:            the family's shape, and then the alpha, rate, power and floor of its prior.
     corrects:         False while every proposal is accepted: early in warm-up, and for Student's t.
     """
 

@@ -58,7 +58,7 @@ def sum_of_logs(values: Floats) -> float:
 
 @step
 def cholesky(matrix: Floats, size: int) -> bool:
-    """Overwrite the lower triangle with its factor. False if the matrix is not positive definite."""
+    """Overwrite the lower triangle with its factor. False if it is not positive definite."""
     for k in range(size):
         for m in range(k + 1):
             left = matrix[k, m] - dot(matrix[k, :m], matrix[m, :m])
