@@ -116,6 +116,8 @@ class SweepChain:
                     if owner == g and m == 0:
                         state.correlations[pair] = -(1 - 1e-12) * means[k] * sds[k] / at_zero
                 sds[0] = at_zero
+                # A large residual SD would hide the slopes' spread from the first update.
+                state.sds[len(state.sds) - len(model.noise_rows) :] /= 100
 
     def _start(self) -> None:
         self._state.residuals[:] = self._source.means
