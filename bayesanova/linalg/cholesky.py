@@ -61,10 +61,9 @@ class Cholesky:
     def _links(self) -> list[list[Link]]:
         return [self.pattern.links(k, self.chain, edge) for k, edge in enumerate(self.edges)]
 
-    def solve(self, right: Floats, count: int | None = None) -> Floats:
-        """Each row of a matrix times C⁻¹."""
+    def solve(self, result: Floats, count: int | None = None) -> Floats:
+        """Each row of a matrix times C⁻¹, in place."""
         start, count = self.pattern.dense.start, self.pattern.size if count is None else count
-        result = right.copy()
         for own, links in zip(self.pattern.slices, self._links, strict=False):
             for link in links:
                 result[:, link.columns] -= link.outwards(result[:, own])

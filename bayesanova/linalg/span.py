@@ -39,7 +39,7 @@ class Span:
     ) -> None:
         self.weights = np.ones(len(blocks[0].codes)) if weights is None else weights
         self._given = blocks
-        largest, free = split_largest(essential(blocks))
+        largest, free = split_largest(essential(blocks, absorbing=True))
         confined = [conditioned(block, blocks) for block in coded[0]] if coded else []
         self.remainder = free + confined
         columns = sum(block.levels for block in self.remainder)
@@ -132,8 +132,11 @@ class Span:
         return np.concatenate([products[: self._free], self._coding.T @ products[self._free :]])
 
 
-def essential(blocks: Sequence[Block]) -> list[Block]:
-    """Fewer and better-conditioned blocks with the same span, largest first."""
+def essential(blocks: Sequence[Block], absorbing: bool = False) -> list[Block]:
+    """Fewer and better-conditioned blocks with the same span, largest first.
+
+    Absorbing the largest grouping conditions its slopes, so `absorbing` leaves them as they are.
+    """
     if all(block.values is not None for block in blocks):
         return maximal(blocks)
     batches = maximal([block for block in blocks if block.levels > 1 or block.values is None])
@@ -141,9 +144,13 @@ def essential(blocks: Sequence[Block]) -> list[Block]:
         block
         for block in blocks
         if block.levels == 1 and block.values is not None
+        if all(block.values is not batch.values for batch in batches)
         if all(restrict(block, batch) is None for batch in batches)
     ]
-    result = [conditioned(block, batches[:k]) for k, block in enumerate(batches)]
+    result = [
+        block if absorbing and block.codes is batches[0].codes else conditioned(block, batches[:k])
+        for k, block in enumerate(batches)
+    ]
     if covariates:
         spanned = [block.values for block in batches if block.values is not None]
         places, basis = orthonormal([*spanned, *(block.multipliers for block in covariates)])

@@ -52,7 +52,7 @@ class Chart(NamedTuple):
     """Coordinates around a point, in which every matrix is diagonal.
 
     axes:    the direction of each coordinate, as columns.
-    origin:  the point's own coordinates.
+    origin:  the point's own coordinates, and `size` what a change in each is small beside.
     room:    how far each may fall: its eigenvalue on a diagonal, and without limit elsewhere.
     movable: False between two zero eigenvalues, where no step stays in the cone.
     bend:    what following the cone's curved boundary adds to the Hessian.
@@ -60,6 +60,7 @@ class Chart(NamedTuple):
 
     axes: Floats
     origin: Floats
+    size: Floats
     room: Floats
     movable: Bools
     bend: Floats
@@ -103,7 +104,9 @@ class Cone:
     def chart(self, point: Floats, gradient: Floats) -> Chart:
         count = len(point)
         room, movable = np.full(count, np.inf), np.ones(count, dtype=bool)
-        chart = Chart(np.eye(count), point.copy(), room, movable, np.zeros((count, count)))
+        chart = Chart(
+            np.eye(count), point.copy(), np.abs(point), room, movable, np.zeros((count, count))
+        )
         chart.room[self.scalars] = point[self.scalars]
         for k in self.matrices:
             self._diagonalise(chart, k, self.matrix(point, k), self.matrix(gradient, k))
@@ -119,6 +122,7 @@ class Cone:
         own, (low, high) = self.slices[k], triangle(len(values))
         chart.axes[own, own] = turned_axes(vectors)
         chart.origin[own] = np.where(low == high, values[low], 0.0)
+        chart.size[own] = np.sqrt(values[low] * values[high])
         chart.room[own] = np.where(low == high, values[low], np.inf)
         chart.movable[own] = (low == high) | ~null[high]
         # An entry c beside the eigenvalue d keeps the rank only if c²/d joins the null space.

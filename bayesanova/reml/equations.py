@@ -52,7 +52,7 @@ class Equations:
         return vectors
 
     def _turned(self, vectors: Floats) -> Floats:
-        return self._turn(np.array(vectors, ndmin=2, copy=bool(self.turns) or None))
+        return self._turn(np.array(vectors, ndmin=2, order="C"))
 
     @property
     def log_determinant(self) -> float:

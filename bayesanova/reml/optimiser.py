@@ -152,12 +152,10 @@ def _bounded_step(objective: Objective, chart: Chart, gradient: Floats, curvatur
     if objective.floor is not None:
         room[-1] = max(min(0.98 * room[-1], room[-1] - objective.floor), 0.0)
     change = _quadratic_minimum(slope, square, room * scale, chart.movable)
-    emptied = change + room * scale <= _PRECISION * np.minimum(
-        1.0, np.abs(chart.origin * scale).max()
-    )
+    emptied = change + room * scale <= _PRECISION * np.minimum(1.0, (chart.size * scale).max())
     if objective.floor is not None:
         emptied[-1] = False
-    small = np.abs(change) <= _PRECISION * (0.1 + np.abs(chart.origin) * scale)
+    small = np.abs(change) <= _PRECISION * (0.1 + chart.size * scale)
     negligible = small.all() and not room[emptied].any()
     step = np.where(emptied, -room, change / scale)
     return _Step(chart, step, float(-slope @ change), bool(negligible))

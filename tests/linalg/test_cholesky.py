@@ -42,7 +42,7 @@ def test_factor_and_inverse_equal_the_dense_ones(blocks, depth):
 
     assert_allclose(products.times(identity), gram, atol=1e-10)
     assert_allclose(np.log(factor.pivots).sum(), -np.linalg.slogdet(inverse)[1])
-    assert_allclose(factor.solve(identity), inverse, atol=1e-10)
+    assert_allclose(factor.solve(identity.copy()), inverse, atol=1e-10)
     draws = factor.colour(identity)
     assert_allclose(draws.T @ draws, inverse, atol=1e-10)
 
