@@ -40,7 +40,8 @@ def held_parts(nesting: Nesting, grid: Grid, terms: Iterable[Term], centred: boo
             if covariate.name not in held:
                 held[covariate.name] = _held_value(nesting.design, grid, covariate)
             values = values * held[covariate.name]
-        parts.append(averaged(nesting, grid.cells, term, values - centred * term.centre))
+        centre = term.centre if centred or term.random else 0.0
+        parts.append(averaged(nesting, grid.cells, term, values - centre))
     return parts
 
 

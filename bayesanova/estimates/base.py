@@ -30,7 +30,8 @@ class State(NamedTuple):
 class Estimates(ABC):
     """Summaries of linear combinations. Tables have `estimate, low, high` and a plain index.
 
-    centred: whether bare batches of slopes multiply `Term.centred_block` rather than `Term.block`.
+    centred: whether fixed batches of slopes multiply `Term.centred_block`, as random ones always
+             do, rather than `Term.block`.
     """
 
     design: Design
@@ -103,7 +104,7 @@ class Estimates(ABC):
             0 if design.offset is None else design.offset
         )
         for term in design.terms:
-            block = term.centred_block if self.centred else term.block
+            block = term.centred_block if self.centred or term.random else term.block
             eta += block.times(coefficients[design.slices[term.name]])
         return eta
 

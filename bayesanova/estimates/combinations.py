@@ -124,7 +124,7 @@ def at_rows(design: Design, new: NewRows, centred: bool) -> tuple[Combinations, 
     parts = [direct(None, one.take(first))]
     for term in design.terms:
         block = new.blocks[term.name].take(first)
-        if centred and term.centre:
+        if (centred or term.random) and term.centre:
             block = block._replace(values=block.multipliers - term.centre)
         parts.append(direct(term, block))
     return assemble(design, parts), alike.codes

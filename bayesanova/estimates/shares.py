@@ -1,5 +1,6 @@
 """How the variation divides among the rows, draw by draw."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ def icc(design: Design, posterior: Posterior, prob: float) -> pd.DataFrame:
     if design.family.has_residual:
         residual = variances[:, len(design.terms) :] @ _residual_rows(design)
     else:
-        residual, source = _latent_variance(design, posterior)
+        residual, source = latent_variance(design, posterior.extras)
         text = f"The ICC is on the {design.family.link.name} scale, with {source} as the residual."
         notes.append(Note("icc-link", text))
     own = variances[:, [design.terms.index(term) for term in counted]]
@@ -69,7 +70,7 @@ def _residual_rows(design: Design) -> Floats:
     return np.asarray(counts[: len(design.residual_names)] / design.n)
 
 
-def _latent_variance(design: Design, posterior: Posterior) -> tuple[Any, str]:
+def latent_variance(design: Design, extras: Mapping[str, Floats]) -> tuple[Any, str]:
     """The variance that one observation's own noise has on the link scale."""
     from scipy.special import polygamma
 
@@ -79,7 +80,7 @@ def _latent_variance(design: Design, posterior: Posterior) -> tuple[Any, str]:
     mean = max(design.observed.values.mean(), 0.5 / design.n)
     if family.shape is None:
         return np.log1p(1 / mean), "log(1 + 1/mean)"
-    shape = posterior.extras[family.shape.name].ravel()
+    shape = extras[family.shape.name].ravel()
     if family.support == "count":
         return np.log1p(1 / mean + 1 / shape), "log(1 + 1/mean + 1/theta)"
     return polygamma(1, shape), "trigamma(shape)"

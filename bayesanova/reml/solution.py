@@ -162,7 +162,7 @@ class Solution:
             if term in bar.terms and self.variances[term.name]:
                 row = bar.scaling[bar.terms.index(term)]
                 variances = self.point.equations.conditional_covariances(k) @ row @ row
-                return self._spread * np.sqrt(np.maximum(variances, 0.0))
+                return np.asarray(self._spread * np.sqrt(np.maximum(variances, 0.0)))
         return np.zeros(term.levels)
 
     @blas_threads_for()

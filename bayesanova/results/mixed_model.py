@@ -203,16 +203,15 @@ class MixedModel(MixedPictures):
         >>> fit.icc().round(2).to_dict()
         {'block': 0.29}
         """
+        from bayesanova.estimates.shares import latent_variance
+
         design, variances = self.design, self.solution.variances
         own = {t.name: variances[t.name] for t in self.solution.random if not t.covariates}
         if not own:
             raise AnovaError("An ICC needs a random batch of effects, such as (1 | subject).")
-        if design.family.has_residual:
-            noise = variances[RESIDUAL]
-        elif design.family.support == "successes":
-            noise = math.pi**2 / 3
-        else:
-            noise = math.log1p(1 / max(design.observed.values.mean(), 0.5 / design.n))
+        noise = (
+            variances[RESIDUAL] if design.family.has_residual else latent_variance(design, {})[0]
+        )
         return _series(own, "icc") / (sum(own.values()) + noise)
 
     def intervals(self, prob: float = 0.95) -> pd.DataFrame:

@@ -109,6 +109,7 @@ def test_binomial():
     fit = ba.mixed_model(formula, ba.datasets.load("cbpp"), family="binomial")
     assert fit.variances["herd"] == pytest.approx(0.412499745, rel=1e-5)
     assert fit.criterion == pytest.approx(184.052564, abs=1e-5)
+    assert fit.icc()["herd"] == pytest.approx(0.4125 / (0.4125 + np.pi**2 / 3), rel=1e-5)
     # car::Anova(m); confint(m, "theta_")
     assert fit.tests().loc["period", "chisq"] == pytest.approx(24.9486382, rel=1e-4)
     assert_allclose(fit.intervals().loc["herd", ["low", "high"]], [0.346094, 1.099882], rtol=1e-3)

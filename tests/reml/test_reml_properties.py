@@ -187,6 +187,19 @@ def test_linear_functions_equal_those_of_generalised_least_squares():
     assert np.isnan(solution.estimate(matrix[:2] + 1e-3 * unseen)).all()
 
 
+def test_a_bare_batch_of_random_slopes_is_centred_everywhere():
+    data, formula = unbalanced(11), "y ~ t + x + a:x + (1 | a)"
+    fit, shifted = (
+        ba.mixed_model(formula, data),
+        ba.mixed_model(formula, data.assign(x=data["x"] + 50)),
+    )
+    assert fit.variances.min() > 0
+    assert_allclose(shifted.variances, fit.variances, rtol=1e-6)
+    assert_allclose(fit.predict(data)["estimate"], fit.fitted())
+    assert_allclose(shifted.means("a")["estimate"], fit.means("a")["estimate"], rtol=1e-6)
+    assert_allclose(shifted.simulate(3), fit.simulate(3), atol=1e-5)
+
+
 def test_all_pairs_at_once_equal_the_pairs_one_by_one():
     solution = ba.mixed_model("y ~ t + b + (1 | a)", unbalanced(10)).solution
     rows = np.zeros((6, solution.design.coefficient_count))
