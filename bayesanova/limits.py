@@ -2,7 +2,10 @@
 
 FORMULA_LENGTH = 10_000
 BRACKET_DEPTH = 40
+EXPRESSION_STEPS = 100
 TERMS = 512
+# Products of two terms formed while a formula is expanded, however many of them coincide.
+TERM_PRODUCTS = 250_000
 # Columns left for a dense factorisation once the largest batch is eliminated.
 DENSE_COLUMNS = 8_000
 # Coefficient draws are thinned to stay under this many bytes.

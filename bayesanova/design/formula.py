@@ -88,10 +88,10 @@ def _numeric(tree: Expression) -> Expression:
 
 def _arithmetic(tree: Expression, depth: int = 0) -> Expression:
     """The tree without its I() wrappers, once it is known to hold only arithmetic."""
-    if depth > limits.BRACKET_DEPTH:
+    if depth > limits.EXPRESSION_STEPS:
         raise LimitError(
-            f"An expression in the formula has more than {limits.BRACKET_DEPTH} steps, which is "
-            "the limit. Compute it as a column of the table."
+            f"An expression in the formula has more than {limits.EXPRESSION_STEPS} steps, which "
+            "is the limit. Compute it as a column of the table."
         )
     if tree.kind == "operator" and tree.head not in OPERATORS:
         raise AnovaError(f"'{tree.head}' is not arithmetic. Only + - * / and ^ can be used there.")
@@ -126,6 +126,7 @@ class _Expander:
         self.offsets: list[Expression] = []
         self.has_intercept = True
         self.bars = count()
+        self.products = count(1)
 
     def expand(self, tree: Expression) -> list[WrittenTerm]:
         # A long sum is a tree as deep as it is long, so its left edge is walked in a loop.
@@ -142,19 +143,48 @@ class _Expander:
         if operator == "-":
             return self.remove(left, tree)
         if operator == "^":
-            return _power(left, tree)
+            return self.power(left, tree)
         right = self.expand(tree)
         if operator == "+":
             return left + right
         _require_plain(left, operator)
         _require_plain(right, operator)
         if operator == "*":
-            return _by_degree(left + right + _interactions(left, right))
+            return _by_degree(left + right + self.interactions(left, right))
         if operator == ":":
-            return _interactions(left, right)
+            return self.interactions(left, right)
         if operator == "%in%":
             return _nested(left, right)
         return left + _nested(right, left)
+
+    def power(self, terms: list[WrittenTerm], exponent: Expression) -> list[WrittenTerm]:
+        _require_plain(terms, "^")
+        power = float(exponent.head) if exponent.kind == "number" else 0.0
+        if len(terms) == 1:
+            raise AnovaError(
+                "In a formula ^ makes interactions, as in (a + b + c)^2, and does nothing to a single "
+                "term. For a power of a covariate write I(x^2)."
+            )
+        if power < 1 or not power.is_integer():
+            raise AnovaError("The power after ^ must be a whole number, as in (a + b + c)^2.")
+        result = terms
+        for _ in range(int(min(power, len(terms))) - 1):
+            before = len(result)
+            result = _distinct(result + self.interactions(result, terms))
+            if len(result) == before:
+                break
+        return _by_degree(result)
+
+    def interactions(self, left: list[WrittenTerm], right: list[WrittenTerm]) -> list[WrittenTerm]:
+        return _distinct(self.product(a, b) for a in left for b in right)
+
+    def product(self, a: WrittenTerm, b: WrittenTerm) -> WrittenTerm:
+        if next(self.products) > limits.TERM_PRODUCTS:
+            raise LimitError(
+                f"Expanding the formula takes more than {limits.TERM_PRODUCTS:,} products of "
+                "terms, which is the limit. Write each interaction once."
+            )
+        return WrittenTerm(a.variables | b.variables, enclosing=a.enclosing | b.enclosing)
 
     def operand(self, tree: Expression) -> list[WrittenTerm]:
         if tree.kind == "number":
@@ -208,7 +238,7 @@ class _Expander:
         if any(side.kind == "operator" and "|" in side.head for side in (left, right)):
             raise AnovaError("Put each random term in brackets of its own: (1 | a) + (1 | b).")
         inner = _Expander()
-        inner.order = self.order
+        inner.order, inner.products = self.order, self.products
         slopes = inner.expand(left)
         columns = [WrittenTerm()] * inner.has_intercept + slopes
         groups = inner.expand(right)
@@ -236,33 +266,6 @@ def factor_slope_error(column: str, variables: Iterable[Variable]) -> AnovaError
     return AnovaError(
         f"({slope} | {group}) is not supported, because '{column}' is a factor. "
         f"Write (1 | {group}) + (1 | {group}:{slope})."
-    )
-
-
-def _power(terms: list[WrittenTerm], exponent: Expression) -> list[WrittenTerm]:
-    _require_plain(terms, "^")
-    power = float(exponent.head) if exponent.kind == "number" else 0.0
-    if len(terms) == 1:
-        raise AnovaError(
-            "In a formula ^ makes interactions, as in (a + b + c)^2, and does nothing to a single "
-            "term. For a power of a covariate write I(x^2)."
-        )
-    if power < 1 or not power.is_integer():
-        raise AnovaError("The power after ^ must be a whole number, as in (a + b + c)^2.")
-    result = terms
-    for _ in range(int(min(power, len(terms))) - 1):
-        before = len(result)
-        result = _distinct(result + _interactions(result, terms))
-        if len(result) == before:
-            break
-    return _by_degree(result)
-
-
-def _interactions(left: list[WrittenTerm], right: list[WrittenTerm]) -> list[WrittenTerm]:
-    return _distinct(
-        WrittenTerm(a.variables | b.variables, enclosing=a.enclosing | b.enclosing)
-        for a in left
-        for b in right
     )
 
 

@@ -1,4 +1,4 @@
-"""Dropping the terms that add nothing: repeats, the residual by another name, and those of no df."""
+"""Dropping terms that add nothing: repeats, the residual by another name, and those of no df."""
 
 from collections import Counter
 from collections.abc import Sequence

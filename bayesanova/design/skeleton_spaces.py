@@ -156,8 +156,8 @@ class Spans:
                 raise LimitError(
                     "The classical table of this design is past its limit: the design is not "
                     "balanced, so each row needs a least-squares fit of its own, and with so many "
-                    "levels or terms they would take too much time or memory. Leave out the largest "
-                    "interactions, or use the Bayesian fit, which has no such limit."
+                    "levels or terms they would take too much time or memory. Leave out the "
+                    "largest interactions, or use the Bayesian fit, which has no such limit."
                 )
 
     def df(self, step: Step) -> int:

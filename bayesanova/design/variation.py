@@ -42,8 +42,8 @@ def require_residual_variation(design: Design) -> None:
         # A level with no df of its own is always fitted exactly, but borrows from the others.
         if np.ptp(own) == 0 or (_fits(part, own, rounding_floor(own)) and rank(part) < len(own)):
             raise AnovaError(
-                f"There is no residual variation where {design.sigma_by.name} is '{label}', so that "
-                "level's SD cannot be estimated. Drop sigma_by, or merge the level with another."
+                f"There is no residual variation where {design.sigma_by.name} is '{label}', so "
+                "its SD cannot be estimated. Drop sigma_by, or merge the level with another."
             )
 
 

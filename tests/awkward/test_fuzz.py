@@ -1,0 +1,34 @@
+"""A few of the random designs that `python -m tests.fuzz` tries by the thousand."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import bayesanova as ba
+from tests import fuzz
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_random_design_is_analysed_or_refused(seed):
+    outcomes = list(fuzz.examine(seed))
+    assert outcomes and not [outcome for outcome in outcomes if outcome[1] in fuzz.FAULTS]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "fault"),
+    [
+        (lambda result: 1 / 0, "exception"),
+        (lambda result: warnings.warn("overflow", RuntimeWarning, stacklevel=1), "warning"),
+        (lambda result: result.table.update(result.table[["ss"]].mul(np.inf)), "unexplained NaN"),
+    ],
+)
+def test_each_kind_of_fault_is_caught(spoil, fault, monkeypatch, capsys):
+    def spoilt(*arguments, real=ba.classical_anova, **options):
+        result = real(*arguments, **options)
+        spoil(result)
+        return result
+
+    monkeypatch.setattr(ba, "classical_anova", spoilt)
+    assert fuzz.main(3) == 1
+    assert f"classical, {fault}" in capsys.readouterr().out
