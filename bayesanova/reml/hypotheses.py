@@ -19,6 +19,8 @@ from bayesanova.reml.model import Model
 # The sine of the angle below which a column lies in a span.
 _DEPENDENT = 1e-11
 _SECONDS = 120
+# From this many terms on, one factorisation serves all those that are adjusted for every other.
+_MANY_TERMS = 12
 
 
 class Hypothesis(NamedTuple):
@@ -49,13 +51,36 @@ def hypotheses(model: Model, ss_type: int) -> dict[Term, Hypothesis]:
     steps = steps_of(alone, Spans(replace(model.design, terms=alone), _SECONDS), ss_type)
     coordinates = fixed.coordinates * fixed.scales[:, None]
     columns = [coordinates[:, fixed.slices[term.name]] for term in terms]
+    shared = _Whole(coordinates) if len(terms) >= _MANY_TERMS else None
     found = {}
     for term, step, own in zip(terms, steps, columns, strict=True):
-        rows, beyond = (side.T for side in _hypothesis(step, coordinates[:, :1], columns))
+        if shared is not None and len(step.after) == len(terms) - 1:
+            sides = _split(shared.complement_of_all_but(fixed.slices[term.name]), own)
+        else:
+            sides = _hypothesis(step, coordinates[:, :1], columns)
+        rows, beyond = (side.T for side in sides)
         found[term] = Hypothesis(
             _against_first(rows, term, own) * fixed.scales, beyond * fixed.scales
         )
     return found
+
+
+class _Whole:
+    """All the fixed columns, which span the space, written in a basis chosen from among them."""
+
+    def __init__(self, coordinates: Floats) -> None:
+        unit = _unit(coordinates)
+        self._basis = qr(unit, mode="r", pivoting=True, check_finite=False)[1][: len(unit)]
+        self._duals = np.linalg.inv(unit[:, self._basis])
+        self._written = self._duals @ unit
+
+    def complement_of_all_but(self, own: slice) -> Floats:
+        """As `_complement`. It lies among the duals of the basis columns that are left out."""
+        left_out = (own.start <= self._basis) & (self._basis < own.stop)
+        space, triangle = np.linalg.qr(self._duals[left_out].T)
+        met = np.linalg.solve(triangle.T, np.delete(self._written[left_out], own, axis=1))
+        axes, sizes, _ = np.linalg.svd(met, full_matrices=len(met) > met.shape[1])
+        return np.asarray(space @ axes[:, np.count_nonzero(sizes > 10 * _DEPENDENT) :])
 
 
 def _against_first(rows: Floats, term: Term, own: Floats) -> Floats:

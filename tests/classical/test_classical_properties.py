@@ -237,8 +237,12 @@ def test_many_terms_that_share_a_factorisation_equal_a_fit_for_each(extra, monke
         data[f"z{k}"] = rng.normal(size=len(data)) if k < 9 else rng.integers(3, size=len(data))
     formula = " + ".join(["x", "(1 | c)", *(f"z{k}" for k in range(14))]) + extra
     shared = analyse(formula, data, weights="w")
+    mixed = ba.mixed_model(shared.design.formula, data, weights="w").tests()
     assert bool(shared._analysis.skeleton.spaces._last) == ("1e-6" not in extra)
     monkeypatch.setattr("bayesanova.design.skeleton_spaces._MANY_LAST", 1000)
+    monkeypatch.setattr("bayesanova.reml.hypotheses._MANY_TERMS", 1000)
     apart = analyse(formula, data, weights="w")
+    expected = ba.mixed_model(shared.design.formula, data, weights="w").tests()
+    pd.testing.assert_frame_equal(mixed, expected, rtol=1e-6)
     pd.testing.assert_frame_equal(shared.table, apart.table, rtol=1e-7)
     pd.testing.assert_series_equal(shared.variances, apart.variances, rtol=1e-7)
