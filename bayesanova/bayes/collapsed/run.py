@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
-from functools import cached_property
 from threading import Event
 
 import numpy as np
@@ -23,6 +22,7 @@ from bayesanova.bayes.progress import Progress
 from bayesanova.bayes.specification import Specification
 from bayesanova.design.design import Design
 from bayesanova.errors import AnovaError
+from bayesanova.priors import PooledHalfCauchy, Uniform
 
 # Times are in the kernels' own rough nanoseconds, never the clock's, so a seed fixes the result.
 _WORTH_THREADS = 2e6
@@ -46,19 +46,15 @@ def sample_collapsed(
 
 
 class Sampler:
-    """Samples one design. For the Gaussian family it can serve many responses in turn."""
+    """Samples one design. For the Gaussian family it serves many responses with one choice of priors."""
 
     def __init__(self, design: Design) -> None:
-        self._design = design
+        self._sweep: SweepPlan | None = None
         response = () if design.family.is_gaussian else (design.observed.values, design.size)
         offset = () if design.family.is_gaussian or design.offset is None else (design.offset,)
         self._cells = find_cells(design, (*response, *offset))
         self._terms = TermSds(design)
         self._strata = strata.StrataPlan(design) if strata.applies(design) else None
-
-    @cached_property
-    def _sweep(self) -> SweepPlan:
-        return SweepPlan(self._design, self._cells)
 
     def kernel(self, specification: Specification) -> Kernel:
         if self._strata is not None:
@@ -67,6 +63,11 @@ class Sampler:
                 return found
         from bayesanova.bayes.collapsed.sweep.setup import SweepKernel
 
+        # A pooled scale, or a bound on an SD, needs the SDs that the prior is stated for.
+        priors = specification.sd_priors
+        of_bars = (priors[term.name] for term in specification.design.batches if term.correlated)
+        may_pivot = not any(isinstance(prior, PooledHalfCauchy | Uniform) for prior in of_bars)
+        self._sweep = self._sweep or SweepPlan(specification.design, self._cells, may_pivot)
         return SweepKernel(specification, self._sweep)
 
     def sample(

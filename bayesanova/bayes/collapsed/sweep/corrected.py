@@ -185,6 +185,8 @@ def corrected_turn(
     group, slots = model.groups[g], len(tables.sums)
     low, high, first, width = group
     sds, correlations = truth.saved[: len(state.sds)], truth.saved[len(state.sds) :]
+    pivots = model.pivots[first : first + width]
+    can_stretch = 0 < high - low <= _STRETCH_LEVELS and dot(pivots, pivots) == 0
     for move in range(_STRETCH + 1):
         assign(sds, state.sds)
         assign(correlations, state.correlations)
@@ -202,7 +204,7 @@ def corrected_turn(
             extra = _propose_fixed(rng, work, is_small)
         elif move == _LEVELS and width:
             _propose_levels(rng, work, low, high, width, is_small)
-        elif move == _STRETCH and is_small and 0 < high - low <= _STRETCH_LEVELS:
+        elif move == _STRETCH and is_small and can_stretch:
             extra = _propose_stretch(rng, tables, state, work, group)
         else:
             continue

@@ -9,7 +9,6 @@ from bayesanova.bayes.collapsed.slices import log_prior, slice_sampler
 from bayesanova.bayes.collapsed.sweep.levels import condition, decorrelate
 from bayesanova.bayes.collapsed.sweep.state import Model, State, Tables, Work
 from bayesanova.bayes.collapsed.sweep.vectors import (
-    add,
     assign,
     cholesky,
     dot,
@@ -51,62 +50,48 @@ def set_precision(precision: Floats, root: Floats, width: int) -> None:
 
 
 @step
-def _reshape_about_means(model: Model, state: State, g: int, which: int, x: float) -> float:
-    """Transform the coefficients linearly, in terms of the intercept at the covariates' means.
-
-    `which` is 0 to scale that intercept, k to scale slope k, and K - 1 + k to add a multiple of
-    slope k to it. For calendar years the intercept at zero is all but a multiple of the slope, so
-    no SD can move alone. A map of determinant d has Jacobian d^(K+1) on the covariance, which has
-    Jacobian Πσ^K on the SDs and correlations.
-    """
-    _, _, first, width = model.groups[g]
-    start, root, factor = state.precisions[g], state.roots[g], math.exp(x)
-    for k in range(width):
-        assign(root[k], start[k])
-    for k in range(width):
-        mean, unit = model.pivots[0, first + k], model.pivots[1, first + k]
-        if which == 0:
-            add(root[0], (factor - 1) * mean, start[k])
-        elif which == k:
-            add(root[0], (1 - factor) * mean, start[k])
-            add(root[k], factor - 1, start[k])
-        elif which == width - 1 + k and k:
-            add(root[0], x * unit, start[k])
-    total = (width + 1) * x if which < width else 0.0
-    for k in range(width):
-        state.sds[first + k] = math.sqrt(dot(root[k, :width], root[k, :width]))
-        total -= width * math.log(state.sds[first + k])
-    for pair in range(len(model.pairs)):
-        owner, k, m = model.pairs[pair]
-        if owner == g:
-            covariance = dot(root[k, :width], root[m, :width])
-            state.correlations[pair] = covariance / state.sds[first + k] / state.sds[first + m]
-    return total
-
-
-@step
-def _move(model: Model, state: State, origin: Floats, g: int, which: int, x: float) -> float:
+def _move(state: State, origin: Floats, group: Ints, which: int, x: float) -> float:
     """Move a distance x from the SDs and correlations in `origin`; return the log Jacobian.
 
-    The moves scale each SD, scale them all, shift each correlation's inverse tanh, and reshape.
+    The moves scale each SD, scale them all, and shift each correlation's inverse tanh.
     """
-    _, _, first, width = model.groups[g]
-    pair = which - width - 1
-    if pair >= len(model.pairs):
-        return _reshape_about_means(model, state, g, pair - len(model.pairs), x)
-    if pair >= 0:
-        state.correlations[pair] = math.tanh(math.atanh(origin[width + pair]) + x)
-        return math.log(1 - state.correlations[pair] ** 2)
+    _, _, first, width = group
+    if which > width:
+        correlation = math.tanh(math.atanh(origin[which - 1]) + x)
+        state.correlations[which - width - 1] = correlation
+        return math.log(1 - correlation**2)
     for k in range(width):
         state.sds[first + k] = origin[k] * (math.exp(x) if which in (k, width) else 1.0)
     return x * (width if which == width else 1)
 
 
 @step
+def _log_prior(
+    priors: Floats, root: Floats, sds: Floats, pivots: Floats, determinant: float
+) -> float:
+    """The prior belongs to the intercepts at zero, which lie `pivots` slopes from those sampled.
+
+    That shear keeps the covariance's determinant and volume, and a covariance has Jacobian Πσ^K on
+    its SDs and correlations.
+    """
+    width, variance = len(sds), 0.0
+    for m in range(width):
+        entry = root[0, 0] if m == 0 else 0.0
+        for k in range(m, width):
+            entry -= pivots[k] * root[k, m]
+        variance += entry * entry
+    shrinkage = math.log(sds[0] ** 2 / variance)
+    total = (LKJ_ETA - 1) * (determinant + shrinkage) + 0.5 * width * shrinkage
+    for k in range(width):
+        total += log_prior(priors, k, sds[k] if k else math.sqrt(variance))
+    return total
+
+
+@step
 def _density(x: float, given: tuple[Model, Tables, State, Work, int, int, bool]) -> float:
     model, tables, state, work, g, which, is_collapsed = given
     low, high, first, width = model.groups[g]
-    total = _move(model, state, work.origin, g, which, x)
+    total = _move(state, work.origin, model.groups[g], which, x)
     root, sds = state.roots[g], state.sds[first : first + width]
     determinant = set_root(root, sds, state.correlations, model.pairs, g)
     if determinant == -math.inf:
@@ -116,14 +101,13 @@ def _density(x: float, given: tuple[Model, Tables, State, Work, int, int, bool])
     else:
         decorrelate(work.noise, root, state.beta, model.groups[g])
     for k in range(width):
-        total += log_prior(state.priors, first + k, sds[k])
         if is_collapsed:
             mean = work.whitened[0, k, low:high]
             total += sum_of_logs(work.factor[k, k, low:high]) + 0.5 * dot(mean, mean)
         else:
             normals = work.noise[k, low:high]
             total -= (high - low) * math.log(root[k, k]) + 0.5 * dot(normals, normals)
-    return total + (LKJ_ETA - 1) * determinant
+    return total + _log_prior(state.priors[first:], root, sds, model.pivots[first:], determinant)
 
 
 _slice = slice_sampler(_density)
@@ -144,16 +128,12 @@ def update_covariance(
     The order is reversed at random, which makes the whole reversible, as a proposal must be.
     """
     _, _, first, width = model.groups[g]
-    sds, plain = state.sds[first : first + width], width + 1 + len(model.pairs)
-    count = plain + (2 * width - 1 if model.pivots[0, first] else 0)
-    backwards = rng.random() < 0.5
+    count, backwards = width + 1 + len(model.pairs), rng.random() < 0.5
     for turn in range(count):
         which = count - 1 - turn if backwards else turn
-        if width < which < plain and model.pairs[which - width - 1, 0] != g:
+        if which > width and model.pairs[which - width - 1, 0] != g:
             continue
-        assign(work.origin[:width], sds)
-        assign(work.origin[width : width + len(model.pairs)], state.correlations)
-        # The precision is computed afresh after this update, so it can hold the starting root.
-        set_root(state.precisions[g], sds, state.correlations, model.pairs, g)
+        assign(work.origin[:width], state.sds[first : first + width])
+        assign(work.origin[width : count - 1], state.correlations)
         x = _slice(rng, 0.0, (model, tables, state, work, g, which, is_collapsed))
-        _move(model, state, work.origin, g, which, x)
+        _move(state, work.origin, model.groups[g], which, x)

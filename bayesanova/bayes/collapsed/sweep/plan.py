@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesanova.arrays import Floats, Ints
 from bayesanova.bayes.cells import Cells
+from bayesanova.bayes.collapsed.sweep.pivots import find_pivots
 from bayesanova.bayes.collapsed.sweep.state import Model
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Term
@@ -16,23 +17,25 @@ type Group = list[Term]
 
 
 class SweepPlan:
-    """The part of the kernel that depends on neither the response nor the priors.
+    """The part of the kernel that does not depend on the response.
 
     names:        the SDs in the sweep's order.
     parameters:   which columns of the sweep's output make a `Chunk`'s parameters.
     coefficients: which make its coefficients; the fixed ones are still a and g.
     """
 
-    def __init__(self, design: Design, cells: Cells) -> None:
+    def __init__(self, design: Design, cells: Cells, may_pivot: bool) -> None:
         groups = _groups(design)
         batches = [term for group in groups for term in group]
         self.cells = cells
+        self.pivots = {t: m for group in groups for t, m in find_pivots(group).items() if may_pivot}
+        centres = {term: self.pivots.get(term, term.centre) for term in batches}
         self.names = [*(term.name for term in batches), *design.residual_names]
         ends = np.cumsum([0, *(group[0].levels for group in groups)]).tolist()
         firsts = np.cumsum([0, *map(len, groups)]).tolist()
         rows = [(ends[g], ends[g + 1], firsts[g], len(group)) for g, group in enumerate(groups)]
         codes = [group[0].codes[cells.rows] + ends[g] for g, group in enumerate(groups)]
-        values = [t.centred_block.multipliers[cells.rows] for t in batches if t.values is not None]
+        values = [t.values[cells.rows] - centres[t] for t in batches if t.values is not None]
         has_values = np.array([term.values is not None for term in batches], dtype=np.bool_)
         place = {term: (g, k) for g, group in enumerate(groups) for k, term in enumerate(group)}
         correlated = (bar for bar in design.bars if bar[0].correlated)
@@ -47,8 +50,8 @@ class SweepPlan:
             empty,
             empty,
             np.array(pairs, dtype=np.intp).reshape(-1, 3),
-            np.hstack([np.empty((2, 0)), *map(_pivots, groups)]),
-            *_shift_arrays(groups, self.width, design.n),
+            np.array([self.pivots.get(term, 0.0) for term in batches]),
+            *_shift_arrays(groups, centres, self.width, design.n),
             cells.noise.astype(np.uint32),
             cells.noise_rows[: len(design.residual_names)],
             np.zeros(len(design.residual_names)),
@@ -77,18 +80,12 @@ def _groups(design: Design) -> list[Group]:
     return sorted(found.values(), key=lambda group: -group[0].levels)
 
 
-def _pivots(group: Group) -> Floats:
-    """`Model.pivots` for one group."""
-    moments = np.array([[term.block.multipliers.mean(), term.unit] for term in group]).T
-    is_one_bar = all(term.correlated and term.bar == group[0].bar for term in group)
-    is_far = group[0].values is None and (np.abs(moments[0]) > 2 * moments[1]).any()
-    return moments if is_one_bar and is_far else np.zeros_like(moments)
-
-
-def _shift_arrays(groups: Sequence[Group], width: int, rows: int) -> tuple[Ints, Ints, Floats]:
+def _shift_arrays(
+    groups: Sequence[Group], centres: dict[Term, float], width: int, rows: int
+) -> tuple[Ints, Ints, Floats]:
     shifts, parents, directions = [], [np.empty(0, dtype=np.intp)], [np.empty((width, 0))]
     start = 0
-    for coarse, batch, fine, parent, direction in _shifts(groups, rows):
+    for coarse, batch, fine, parent, direction in _shifts(groups, centres, rows):
         shifts.append((coarse, batch, fine, start))
         parents.append(parent)
         directions.append(np.vstack([direction, np.zeros((width - len(direction), len(parent)))]))
@@ -97,11 +94,13 @@ def _shift_arrays(groups: Sequence[Group], width: int, rows: int) -> tuple[Ints,
     return table, np.concatenate(parents).astype(np.uint32), np.hstack(directions)
 
 
-def _shifts(groups: Sequence[Group], rows: int) -> Iterator[tuple[int, int, int, Ints, Floats]]:
+def _shifts(
+    groups: Sequence[Group], centres: dict[Term, float], rows: int
+) -> Iterator[tuple[int, int, int, Ints, Floats]]:
     """Every batch, and the intercept, with every finer group that spans it."""
     for fine, group in enumerate(groups):
         coarser = [
-            (coarse, batch, term.block, term.centre)
+            (coarse, batch, term.block, centres[term])
             for coarse in range(fine + 1, len(groups))
             for batch, term in enumerate(groups[coarse])
         ]
@@ -110,8 +109,7 @@ def _shifts(groups: Sequence[Group], rows: int) -> Iterator[tuple[int, int, int,
                 continue
             parent, direction = found
             # Where a slope is centred, the group's plain batch makes up the difference.
-            centres = np.array([term.centre for term in group])
-            if np.any(gap := centres @ direction - centre):
+            if np.any(gap := np.array([centres[term] for term in group]) @ direction - centre):
                 plain = [k for k, term in enumerate(group) if term.values is None]
                 if not plain:
                     continue

@@ -7,9 +7,10 @@ from numpy.random import Generator
 
 from bayesanova.arrays import Floats
 from bayesanova.bayes.collapsed.chain import Chunk
-from bayesanova.bayes.collapsed.slices import UPPER, prior_table, scattered
+from bayesanova.bayes.collapsed.slices import prior_table, scattered
 from bayesanova.bayes.collapsed.sweep.corrected import compiled_family
 from bayesanova.bayes.collapsed.sweep.loop import advance
+from bayesanova.bayes.collapsed.sweep.pivots import turn_back
 from bayesanova.bayes.collapsed.sweep.plan import SweepPlan
 from bayesanova.bayes.collapsed.sweep.state import Likelihood, State, Tables, Work
 from bayesanova.bayes.specification import Specification
@@ -18,6 +19,7 @@ from bayesanova.bayes.specification import Specification
 # chain follows the stand-in alone, which finds the mode as Newton's method would.
 _REFITS = (3, 6, 9, 12, 16, 20, 32, 56, 100, 190, 400)
 _EXACT_FROM = 20
+_SETTLING = 30
 
 
 class SweepKernel:
@@ -96,28 +98,9 @@ class SweepChain:
             pull=np.zeros(fixed),
             origin=np.zeros(width + len(model.pairs)),
         )
-        self._pivot_about_means()
         self._truth: Likelihood | None = None
-        self._is_stale = True
+        self._is_stale, self._sweeps = True, 0
         self._start()
-
-    def _pivot_about_means(self) -> None:
-        """Start with slopes that turn about the covariates' means rather than zero.
-
-        When those are far apart, the prior makes a second mode with no spread in the slopes. A
-        chain that starts there may never leave, however little mass it has.
-        """
-        model, state = self._source.model, self._state
-        for g, (_, _, first, width) in enumerate(model.groups[:-1]):
-            sds, means = state.sds[first : first + width], model.pivots[0, first : first + width]
-            at_zero = np.linalg.norm(means * sds)
-            if 0 < at_zero < state.priors[first, UPPER]:
-                for pair, (owner, k, m) in enumerate(model.pairs):
-                    if owner == g and m == 0:
-                        state.correlations[pair] = -(1 - 1e-12) * means[k] * sds[k] / at_zero
-                sds[0] = at_zero
-                # A large residual SD would hide the slopes' spread from the first update.
-                state.sds[len(state.sds) - len(model.noise_rows) :] /= 100
 
     def _start(self) -> None:
         self._state.residuals[:] = self._source.means
@@ -129,7 +112,9 @@ class SweepChain:
             self._tables.weights[:] /= noise[self._source.model.noise] ** 2
 
     def warm_up(self, sweeps: int) -> None:
-        self._advance(sweeps)
+        early = min(sweeps, max(0, _SETTLING - self._sweeps))
+        self._advance(early)
+        self._advance(sweeps - early)
 
     def draw(self, count: int) -> Chunk:
         specification, plan = self._source.specification, self._source.plan
@@ -141,11 +126,20 @@ class SweepChain:
         coefficients[places] = np.einsum("ij,jd->id", specification.basis, coefficients[places])
         coefficients[0] += specification.location
         coefficients[0] -= np.einsum("i,id->d", specification.means, coefficients[places])
-        return Chunk(parameters, coefficients)
+        chunk = Chunk(parameters, coefficients)
+        turn_back(design, plan.pivots, chunk)
+        return chunk
 
     def _advance(self, count: int) -> Floats:
         model, plan = self._source.model, self._source.plan
         out = np.zeros((count, plan.columns))
+        if not count:
+            return out
+        if self._sweeps < _SETTLING:
+            # The prior at zero makes a second mode with no spread in the slopes. A chain that fell
+            # into it at the start might never leave, however little mass it has.
+            model = model._replace(pivots=np.zeros_like(model.pivots))
+        self._sweeps += count
         arrays = (model, self._tables, self._state, self._work, self._truth)
         advance(
             self._rng,
@@ -180,13 +174,12 @@ class CorrectedChain(SweepChain):
         truth = self._truth = _likelihood(self._source, self._state)
         self._family = self._source.specification.design.family
         self._refit(self._expansion(self._family.rough_eta(truth.y, truth.size)))
-        self._total, self._seen, self._sweeps = np.zeros((3, len(truth.y))), 0, 0
+        self._total, self._seen = np.zeros((3, len(truth.y))), 0
 
     def warm_up(self, sweeps: int) -> None:
         truth, end = self._truth, self._sweeps + sweeps
         while (before := self._sweeps) < end:
-            self._sweeps = min(end, before + 1 + before // 50) if before < _REFITS[-1] else end
-            self._advance(self._sweeps - before)
+            self._advance(min(end - before, 1 + before // 50 if before < _REFITS[-1] else end))
             self._total += self._expansion(truth.anchor - self._state.residuals)
             self._seen += 1
             if any(before < refit <= self._sweeps for refit in _REFITS):

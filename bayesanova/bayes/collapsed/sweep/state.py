@@ -18,8 +18,7 @@ class Model(NamedTuple):
     values:      rows of multipliers; `value_rows` gives each SD's row, or -1 for none.
     fixed:       the fixed part's columns × cells; `fixed_prior` has their means and precisions.
     pairs:       the free correlations, as group, batch and earlier batch.
-    pivots:      for each SD of a correlated bar whose covariates lie far from zero, its
-                 multiplier's mean and SD; otherwise zero.
+    pivots:      for each SD, what is taken from a correlated bar's covariate; see `pivots.py`.
     shifts:      the coarse group (or -1, the intercept), its batch, the fine group, and where the
                  fine levels start in `parents` and `directions`.
     directions:  moving a coarse effect up by 1 and its fine levels down by these changes nothing.
