@@ -8,7 +8,7 @@ from bayesanova.bayes.diagnostics import ESS_WANTED, RHAT_WANTED
 from bayesanova.bayes.posterior import Posterior
 from bayesanova.bayes.specification import Specification
 from bayesanova.notes import Note
-from bayesanova.priors import HalfNormal, Normal
+from bayesanova.priors import HalfNormal, Normal, Prior
 
 # In prior SDs, how far off the data must be for the prior to be called in conflict with them.
 _CONFLICT = 4.0
@@ -45,7 +45,7 @@ def sampling_notes(posterior: Posterior, wanted: float = ESS_WANTED) -> list[Not
 def prior_notes(specification: Specification, posterior: Posterior) -> Iterator[Note]:
     """Priors that fight the data. They distort every row, and can split the posterior in modes."""
     design, intercept = specification.design, specification.intercept
-    conflicts = []
+    conflicts: list[tuple[str, Prior, float]] = []
     if isinstance(intercept, Normal):
         gap = abs(intercept.mean - specification.location)
         if gap > _CONFLICT * np.hypot(intercept.sd, specification.scale):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
+from typing import cast
 
 import numpy as np
 
@@ -43,6 +44,11 @@ class Specification:
         """The columns that multiply (a, g)."""
         ones = np.ones((self.design.n, 1))
         return np.hstack([ones, (_covariate_matrix(self.design) - self.means) @ self.basis])
+
+    @property
+    def normal_priors(self) -> list[Normal]:
+        """The priors of (a, g), for a model that does not need NUTS."""
+        return cast(list[Normal], [self.intercept, *self.slope_priors])
 
     @property
     def is_pooled(self) -> bool:

@@ -46,7 +46,7 @@ def slice_sampler(
     return update
 
 
-def sd_sampler(likelihood: Callable[[float, Any], float]) -> Callable[..., float]:
+def sd_sampler(likelihood: Callable[[float, Any], float]) -> Callable[..., None]:
     """Compile an update of an SD whose log likelihood is `likelihood(sd², given)`.
 
     It slices u, where sd = typical × (u / (1 - u))². On that scale the posterior is nearly
@@ -79,7 +79,7 @@ def log_prior(priors: Floats, row: int, sd: float) -> float:
     """The log density of an SD, up to a constant: half-t, cut off at an upper bound."""
     if sd > priors[row, UPPER]:
         return -math.inf
-    nu, square = priors[row, NU], (sd / priors[row, SCALE]) ** 2
+    nu, square = float(priors[row, NU]), float(sd / priors[row, SCALE]) ** 2
     return -0.5 * (square if nu == math.inf else (nu + 1) * math.log(1 + square / nu))
 
 

@@ -110,7 +110,7 @@ class StrataKernel:
         design = specification.design
         layout, plan = design.layout, plan or StrataPlan(design)
         assert layout is not None
-        self.effects, self.intercept = plan.effects, specification.intercept
+        self.effects, self.intercept = plan.effects, specification.normal_priors[0]
         floor = np.zeros(len(plan.strata.floor))
         floor[0] = plan.rows * self.intercept.sd**2
         self.strata = plan.strata._replace(floor=floor)
@@ -118,7 +118,7 @@ class StrataKernel:
         # Where coefficients are dear, the SDs are updated until each draw is nearly independent.
         cost = 50.0 * np.count_nonzero(plan.strata.spans >= 0) + 2 * plan.strata.places.size
         self.repeats = int(min(20, 1 + plan.effects.cost / cost / 2))
-        self.cost = self.repeats * cost + plan.effects.cost
+        self.cost = float(self.repeats * cost + plan.effects.cost)
 
         y = design.observed.values - (0.0 if design.offset is None else design.offset)
         self.origin = float(y.mean())

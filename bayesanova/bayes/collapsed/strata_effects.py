@@ -7,7 +7,7 @@ Then b_m + σ_m² Z_m' V⁻¹ r is a posterior draw, and V⁻¹ only divides eac
 import numpy as np
 from numpy.random import Generator
 
-from bayesanova.arrays import Floats
+from bayesanova.arrays import Floats, Ints
 from bayesanova.design.design import Design
 from bayesanova.design.layout import Layout
 from bayesanova.linalg.blocks import Block
@@ -39,7 +39,9 @@ class StrataEffects:
             g + 1 + int((covers[:, g] & equal)[g + 1 :].argmax()) for g in range(len(covers) - 1)
         ]
         self._next = [(f, link(f, g)) for g, f in enumerate(finer)]
-        self._batches = [(0, slice(0, 1), np.zeros(1, dtype=np.intp))]
+        self._batches: list[tuple[int, slice, Ints]] = [
+            (0, slice(0, 1), np.zeros(1, dtype=np.intp))
+        ]
         for term in design.terms:
             f = layout.place[term.name]
             observed = groupings[f].codes[layout.cells.codes[term.block.representatives()]]

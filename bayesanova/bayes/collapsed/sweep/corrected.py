@@ -152,7 +152,7 @@ def _propose_stretch(
         extra -= log_prior(state.priors, first + k, state.sds[first + k])
         state.sds[first + k] *= factor
         extra += log_prior(state.priors, first + k, state.sds[first + k])
-    return extra
+    return float(extra)
 
 
 @step
@@ -253,7 +253,7 @@ def _parameter_density(x: float, given: tuple[Model, State, Likelihood, int]) ->
             row = (truth.y[i], truth.size[i], sd if level < 0 else value, shape)
             exact = _call(truth.kernel, (truth.anchor[i] - state.residuals[i], *row))
             total += truth.counts[i] * (exact + _call(truth.constant, row))
-    return total
+    return float(total)
 
 
 _slice_parameter = slice_sampler(_parameter_density)

@@ -83,7 +83,8 @@ def _groups(design: Design) -> list[Group]:
 def _shift_arrays(
     groups: Sequence[Group], centres: dict[Term, float], width: int, rows: int
 ) -> tuple[Ints, Ints, Floats]:
-    shifts, parents, directions = [], [np.empty(0, dtype=np.intp)], [np.empty((width, 0))]
+    parents: list[Ints] = [np.empty(0, dtype=np.intp)]
+    shifts, directions = [], [np.empty((width, 0))]
     start = 0
     for coarse, batch, fine, parent, direction in _shifts(groups, centres, rows):
         shifts.append((coarse, batch, fine, start))

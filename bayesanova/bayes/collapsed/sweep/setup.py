@@ -27,7 +27,7 @@ class SweepKernel:
         design, cells = specification.design, plan.cells
         self.specification, self.plan = specification, plan
         self.priors, self.typical = prior_table(specification, plan.names)
-        priors = (specification.intercept, *specification.slope_priors)
+        priors = specification.normal_priors
         fixed_prior = np.array(
             [[prior.mean for prior in priors], [prior.sd**-2.0 for prior in priors]]
         )
