@@ -6,6 +6,8 @@ EXPRESSION_STEPS = 100
 TERMS = 512
 # Products of two terms formed while a formula is expanded, however many of them coincide.
 TERM_PRODUCTS = 250_000
+# Terms in one ( | ). Their correlations number half the square of this.
+CORRELATED_TERMS = 32
 # Columns left for a dense factorisation once the largest batch is eliminated.
 DENSE_COLUMNS = 8_000
 # Coefficient draws are thinned to stay under this many bytes.
@@ -13,6 +15,8 @@ COEFFICIENT_BYTES = 256 * 2**20
 # The draws of sigma and s are never thinned, so their size is capped instead.
 DRAW_BYTES = 1024 * 2**20
 CHAINS = 256
+# With more, the draws that fit in DRAW_BYTES are too few to converge.
+SIGMA_BY_LEVELS = 5_000
 # Rows in a table of means, and in a table of all pairs.
 GRID_CELLS = 1_000_000
 CONTRASTS = 250_000

@@ -134,6 +134,8 @@ def main(count=2000, first=0):
                 case = random_case(seed)
                 design = f"{case.formula}, {len(case.data)} rows, {case.options}"
                 print(f"{seed} {analysis}, {outcome}: {detail} [{design}]", flush=True)
+        if (done := seed + 1 - first) % 100 == 0:
+            print(f"{done:,} done", file=sys.stderr)
     print(f"{count:,} designs. The slowest, seed {slowest[1]}, took {slowest[0]:.1f} CPU seconds.")
     for (analysis, outcome), number in sorted(counts.items()):
         print(f"{analysis:10} {outcome:16} {number:6,}")

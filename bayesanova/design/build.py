@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesanova import limits
 from bayesanova.arrays import Floats
 from bayesanova.data.read import read_table
 from bayesanova.design import pruning
@@ -53,9 +54,9 @@ def build_design(
     groups = [name for group in declared_groups(written, options.random) for name in group]
     variables = Variables(written, table, kept, groups)
     weights = _weights(options.weights, family, variables)
-    response = written.response and read_response(
-        written.response, family, variables, weights, options.event
-    )
+    response = None
+    if written.response is not None:
+        response = read_response(written.response, family, variables, weights, options.event)
     weights = weights if family.is_continuous else None
     offset_sum, offset = variables.evaluate(written.offset) if written.offset else (None, None)
 
@@ -137,6 +138,11 @@ def _sigma_by(column: str | None, family: Family, variables: Variables) -> Facto
     if not family.has_residual:
         raise AnovaError(f"sigma_by splits the residual SD, and the {family.name} family has none.")
     factor = variables.factor(column)
+    if factor.levels > limits.SIGMA_BY_LEVELS:
+        raise LimitError(
+            f"sigma_by gives each of the {factor.levels:,} levels of '{column}' a residual SD, and "
+            f"the limit is {limits.SIGMA_BY_LEVELS:,}. Use a coarser grouping."
+        )
     return factor if factor.levels > 1 else None
 
 

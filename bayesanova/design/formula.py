@@ -162,8 +162,8 @@ class _Expander:
         power = float(exponent.head) if exponent.kind == "number" else 0.0
         if len(terms) == 1:
             raise AnovaError(
-                "In a formula ^ makes interactions, as in (a + b + c)^2, and does nothing to a single "
-                "term. For a power of a covariate write I(x^2)."
+                "In a formula ^ makes interactions, as in (a + b + c)^2, and does nothing to a "
+                "single term. For a power of a covariate write I(x^2)."
             )
         if power < 1 or not power.is_integer():
             raise AnovaError("The power after ^ must be a whole number, as in (a + b + c)^2.")
@@ -246,6 +246,11 @@ class _Expander:
             raise AnovaError("A random term is written (1 | group) or (x | group).")
         _require_plain(slopes + groups, "|")
         _require_few(len(columns) * len(groups))
+        if correlated and len(columns) > limits.CORRELATED_TERMS:
+            raise LimitError(
+                f"One random term has {len(columns)} correlated intercepts and slopes, and the "
+                f"limit is {limits.CORRELATED_TERMS}. Write || to make them independent."
+            )
         terms = []
         for group in groups:
             if any(variable.use == "covariate" for variable in group.variables):

@@ -40,11 +40,10 @@ def parse(text: str) -> tuple[Expression | None, Expression]:
             f"{limits.FORMULA_LENGTH:,}. Shorten the column names, or use * and ^ for interactions."
         )
     parser = _Parser(text)
-    left = None if parser.take("~") else parser.side()
-    if left is not None and not parser.take("~"):
-        left, right = None, left
-    else:
-        right = parser.side()
+    has_response = not parser.take("~")
+    left, right = None, parser.side()
+    if has_response and parser.take("~"):
+        left, right = right, parser.side()
     if parser.next.kind != "end":
         raise parser.error("an operator such as + or *")
     return left, right

@@ -32,6 +32,13 @@ class Factor:
     def block(self) -> Block:
         return Block(self.codes, self.levels)
 
+    @cached_property
+    def rows(self) -> list[Ints]:
+        """The rows of each level."""
+        return np.split(
+            np.argsort(self.codes, kind="stable"), np.bincount(self.codes).cumsum()[:-1]
+        )
+
     def code_of(self, level: object) -> int:
         """The code of a level that a user names, by its label or by its number."""
         if str(level) in self.labels:

@@ -76,7 +76,10 @@ class Variables:
         columns = {name: self._numbers(name) for name in expression.columns}
         fitted = expression.fitted_to(columns)
         values = fitted.evaluate(columns)
-        self.require(np.abs(values) < 1e100, expression, "must be finite (below 1e100)")
+        sizes = np.abs(values)
+        self.require(sizes < 1e100, expression, "must be finite (below 1e100)")
+        if 0 < sizes.max() < 1e-100:
+            raise AnovaError(f"'{expression}' is below 1e-100 throughout. Use smaller units.")
         return fitted, values
 
     def require(self, good: Bools, expression: Expression, rule: str) -> None:

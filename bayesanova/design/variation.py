@@ -38,7 +38,7 @@ def require_residual_variation(design: Design) -> None:
         return
     for code, label in enumerate(design.sigma_by.labels):
         part = level_blocks(design, code)
-        own = y[design.sigma_by.codes == code]
+        own = y[design.sigma_by.rows[code]]
         # A level with no df of its own is always fitted exactly, but borrows from the others.
         if np.ptp(own) == 0 or (_fits(part, own, rounding_floor(own)) and rank(part) < len(own)):
             raise AnovaError(
@@ -50,7 +50,7 @@ def require_residual_variation(design: Design) -> None:
 def level_blocks(design: Design, code: int) -> list[Block]:
     """The model on the rows of one `sigma_by` level."""
     assert design.sigma_by is not None
-    rows = np.flatnonzero(design.sigma_by.codes == code)
+    rows = design.sigma_by.rows[code]
     parts = [term.block.take(rows) for term in design.terms]
     return [
         constant(len(rows)),

@@ -71,6 +71,12 @@ def test_an_infinite_code_is_no_level_unless_asked_for(refuse):
     assert ba.describe("y ~ C(x)", data).term("x").labels == ("1", "2", "inf")
 
 
+@pytest.mark.parametrize(("unit", "message"), [(1e170, "below 1e100"), (1e-170, "below 1e-100")])
+def test_numbers_whose_squares_would_be_lost_are_refused(refuse, unit, message):
+    data = factorial(a=2, r=3)
+    refuse("y ~ a", data.assign(y=data.y * unit), message)
+
+
 @pytest.mark.parametrize("repeats", [1, 3])
 def test_a_curve_in_a_few_doses(analyse, repeats):
     data = coded([0, 1, 2, 4, 8, 12, 20], repeats)

@@ -6,6 +6,7 @@ import pytest
 
 import bayesanova as ba
 from bayesanova import limits
+from bayesanova.design.formula import read_formula
 from bayesanova.errors import LimitError
 from tests.textbook import between, factorial, left_by
 
@@ -46,6 +47,13 @@ def test_a_formula_that_would_explode_is_refused(right):
         ba.describe(f"y ~ {right}", SMALL)
 
 
+def test_correlated_slopes():
+    slopes = " + ".join(f"I(x^{k})" for k in range(1, limits.CORRELATED_TERMS + 1))
+    assert len(read_formula(f"y ~ (0 + {slopes} | a) + ({slopes} || r)").terms) == 65
+    with pytest.raises(LimitError, match=r"33 correlated.*32.*\|\|"):
+        ba.describe(f"y ~ ({slopes} | a)", SMALL)
+
+
 def test_a_full_factorial_in_nine_factors():
     data = factorial(**dict.fromkeys("abcdefghir", 2))
     table = ba.classical_anova("y ~ " + " * ".join("abcdefghi"), data).table
@@ -79,3 +87,9 @@ def test_chains():
     assert ba.anova("y ~ a", SMALL, chains=limits.CHAINS, draws=4).posterior.sigma.shape[0] == 256
     with pytest.raises(LimitError, match="256 chains"):
         ba.anova("y ~ a", SMALL, chains=limits.CHAINS + 1)
+
+
+def test_residual_sds():
+    data = factorial(g=limits.SIGMA_BY_LEVELS + 1, r=2)
+    with pytest.raises(LimitError, match=r"5,001 levels of 'g'.*5,000"):
+        ba.anova("y ~ r", data, sigma_by="g")
