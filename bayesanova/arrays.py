@@ -1,5 +1,7 @@
-"""Names for the array types used throughout."""
+"""Names for the array types used throughout, and the two ways in which an axis is cut up."""
 
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -8,3 +10,22 @@ from numpy.typing import NDArray
 type Floats = NDArray[np.float64]
 type Ints = NDArray[np.integer[Any]]
 type Bools = NDArray[np.bool_]
+
+
+def end_to_end(sizes: Iterable[int], start: int = 0) -> list[slice]:
+    """Where parts of these sizes lie, one after another.
+
+    >>> end_to_end([2, 3], start=1)
+    [slice(1, 3, None), slice(3, 6, None)]
+    """
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=start))]
+
+
+def runs(count: int, length: int) -> list[slice]:
+    """`count` items in runs of at most `length`, and of at least one, so that memory stays bounded.
+
+    >>> runs(5, 3)
+    [slice(0, 3, None), slice(3, 5, None)]
+    """
+    step = max(1, length)
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]

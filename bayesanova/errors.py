@@ -1,7 +1,7 @@
 """The errors and the warning that bayesanova raises."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class AnovaError(ValueError):
@@ -30,12 +30,21 @@ class AnovaWarning(UserWarning):
     """
 
 
+def joined(items: Sequence[str]) -> str:
+    """Items as they stand in a sentence.
+
+    >>> joined(["a", "b", "c"])
+    'a, b and c'
+    """
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
 def listed(names: Iterable[object], most: int = 6) -> str:
     """Quote names for a sentence, cutting a long list short."""
     quoted = [f"'{name}'" for name in names]
     if len(quoted) > most:
         quoted = [*quoted[:most], f"{len(quoted) - most} more"]
-    return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))
+    return joined(quoted)
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> AnovaError:

@@ -32,10 +32,14 @@ class Link:
     slope: Callable[[Any], Any]
 
 
-def log_gamma(x: Any) -> Any:
-    from scipy.special import gammaln
+def _special() -> Any:
+    import scipy.special
 
-    return gammaln(x)
+    return scipy.special
+
+
+def log_gamma(x: Any) -> Any:
+    return _special().gammaln(x)
 
 
 def _expit(eta: Any) -> Any:
@@ -64,8 +68,10 @@ class Family:
 
     The log density is `kernel(eta, y, size, a, b) + constant(y, size, a, b)`. `score` is its
     derivative in eta, and `information` minus its second derivative, or a positive stand-in.
-    `draw(rng, mean, size, a, b)` simulates a response, and `pymc(mean, size, a, b)` gives the name
-    and arguments of the PyMC distribution. A binomial mean is a probability and its `y` a count.
+    `variance(eta, size, a, b)` is that of `per_trial(y)`, or for Student's t its squared scale.
+    `cdf(mean, y, size, a, b)` is the chance of at most `y`, `draw(rng, mean, size, a, b)` simulates
+    a response, and `pymc(mean, size, a, b)` gives the name and arguments of the PyMC distribution.
+    A binomial mean is a probability and its `y` a count.
     """
 
     name: str
@@ -75,6 +81,8 @@ class Family:
     constant: Callable[[Any, Any, Any, Any], Any]
     score: Formula
     information: Formula
+    variance: Callable[[Any, Any, Any, Any], Any]
+    cdf: Formula
     draw: Formula
     pymc: Callable[[Any, Any, Any, Any], tuple[str, dict[str, Any]]]
     shape: Shape | None = None
@@ -93,9 +101,21 @@ class Family:
     def is_gaussian(self) -> bool:
         return self.name == "gaussian"
 
+    @property
+    def is_binomial(self) -> bool:
+        return self.support == "successes"
+
+    def per_trial(self, y: Any, size: Any) -> Any:
+        """A response on the scale of its mean, which for successes is a proportion."""
+        return y / np.maximum(size, 1) if self.is_binomial else y
+
+    def noise_sd(self, eta: Floats, size: Floats, a: Any, b: float) -> Floats:
+        """The root of `variance`, kept above zero."""
+        return np.asarray(np.sqrt(np.maximum(self.variance(eta, size, a, b), np.finfo(float).tiny)))
+
     def rough_eta(self, y: Floats, size: Floats) -> Floats:
         """Each response on the link scale, moved off any boundary so that it is finite."""
-        if self.support == "successes":
+        if self.is_binomial:
             y = (y + 0.5) / (size + 1)
         return np.asarray(self.link.forward(y + 0.5 if self.support == "count" else y))
 
@@ -145,6 +165,8 @@ GAUSSIAN = Family(
     constant=lambda y, size, sd, _: 0.5 * np.log(size / (2 * math.pi)) - np.log(sd),
     score=lambda eta, y, size, sd, _: size * (y - eta) / sd**2,
     information=lambda eta, y, size, sd, _: size / sd**2 + 0 * eta,
+    variance=lambda eta, size, sd, _: sd**2 / size,
+    cdf=lambda mean, y, size, sd, _: _special().ndtr((y - mean) / np.sqrt(sd**2 / size)),
     draw=lambda rng, mean, size, sd, _: rng.normal(mean, sd / np.sqrt(size)),
     pymc=lambda mean, size, sd, _: ("Normal", {"mu": mean, "sigma": sd / size**0.5}),
 )
@@ -164,6 +186,8 @@ STUDENT_T = Family(
     information=lambda eta, y, size, sd, nu: (
         (nu + 1) ** 2 * nu * sd**2 / size / (nu + 2) / (nu * sd**2 / size + (y - eta) ** 2) ** 2
     ),
+    variance=lambda eta, size, sd, _: sd**2 / size,
+    cdf=lambda mean, y, size, sd, nu: _special().stdtr(nu, (y - mean) / np.sqrt(sd**2 / size)),
     draw=lambda rng, mean, size, sd, nu: (
         mean + sd / np.sqrt(size) * rng.standard_t(nu, np.broadcast(mean, size, sd, nu).shape)
     ),
@@ -183,6 +207,8 @@ GAMMA = Family(
     ),
     score=lambda eta, y, size, _, shape: shape * size * (y * np.exp(-eta) - 1),
     information=lambda eta, y, size, _, shape: shape * size * y * np.exp(-eta),
+    variance=lambda eta, size, _, shape: np.exp(eta) ** 2 / (shape * size),
+    cdf=lambda mean, y, size, _, shape: _special().gammainc(shape * size, y * shape * size / mean),
     draw=lambda rng, mean, size, _, shape: rng.gamma(shape * size, mean / (shape * size)),
     pymc=lambda mean, size, _, shape: (
         "Gamma",
@@ -202,6 +228,8 @@ BINOMIAL = Family(
     ),
     score=lambda eta, y, size, *_: y - size * _expit(eta),
     information=lambda eta, y, size, *_: size * LOGIT.slope(eta),
+    variance=lambda eta, size, *_: LOGIT.slope(eta) / np.maximum(size, 1),
+    cdf=lambda mean, y, size, *_: _special().bdtr(y, size.astype(np.int64), mean),
     draw=lambda rng, mean, size, *_: rng.binomial(np.asarray(size, dtype=np.int64), mean),
     pymc=lambda mean, size, *_: ("Binomial", {"n": size, "p": mean}),
 )
@@ -214,6 +242,8 @@ POISSON = Family(
     constant=lambda y, size, _a, _b: -log_gamma(y + 1),
     score=lambda eta, y, *_: y - np.exp(eta),
     information=lambda eta, *_: np.exp(eta),
+    variance=lambda eta, *_: np.exp(eta),
+    cdf=lambda mean, y, *_: _special().pdtr(y, mean),
     # NumPy refuses means near the largest integer, which a draw for a new level can reach.
     draw=lambda rng, mean, *_: rng.poisson(np.minimum(mean, 1e18)),
     pymc=lambda mean, *_: ("Poisson", {"mu": mean}),
@@ -227,6 +257,8 @@ NEGATIVE_BINOMIAL = Family(
     constant=_negative_binomial_constant,
     score=lambda eta, y, size, _, theta: y - (y + theta) * _expit(eta - np.log(theta)),
     information=lambda eta, y, size, _, theta: (y + theta) * LOGIT.slope(eta - np.log(theta)),
+    variance=lambda eta, size, _, theta: np.exp(eta) + np.exp(eta) ** 2 / theta,
+    cdf=lambda mean, y, size, _, theta: _special().betainc(theta, y + 1, theta / (theta + mean)),
     draw=lambda rng, mean, size, _, theta: POISSON.draw(
         rng, rng.gamma(theta, mean / theta), size, None, None
     ),

@@ -95,3 +95,21 @@ class Normal(Prior):
 # Any stands for a PyMC distribution, made with `.dist()`; naming its type would import PyMC.
 type AnyPrior = Prior | Any
 type Priors = AnyPrior | Mapping[str, AnyPrior] | None
+
+
+def as_half_t(prior: AnyPrior) -> tuple[float, float, float] | None:
+    """An SD's prior as the df, scale and upper bound of a half-t, if it has a scale of its own.
+
+    >>> as_half_t(HalfNormal(2))
+    (inf, 2, inf)
+    """
+    match prior:
+        case HalfStudentT(nu, scale):
+            return nu, scale, math.inf
+        case HalfCauchy(scale):
+            return 1, scale, math.inf
+        case HalfNormal(scale):
+            return math.inf, scale, math.inf
+        case Uniform(upper):
+            return math.inf, math.inf, upper
+    return None

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayesanova import limits
+from bayesanova.arguments import option
 from bayesanova.arrays import Floats
 from bayesanova.bayes.diagnostics import ess_and_rhat
 
@@ -43,6 +44,10 @@ class Posterior:
     hit_cap: bool = False
     sample_stats: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
+    def with_coefficients(self, draws: Floats) -> Floats:
+        """Those of some draws whose coefficients were kept, with the chains end to end."""
+        return np.concatenate(draws[:, :: self.thin])
+
     @cached_property
     def diagnostics(self) -> tuple[Floats, Floats]:
         """Bulk ESS and R-hat of each row's sigma, or a covariate's s, and then of the extras."""
@@ -55,6 +60,11 @@ class Posterior:
         """The smallest ESS and the largest R-hat. A chain that never moved counts as the worst."""
         ess, rhat = self.diagnostics
         return float(np.fmax(ess, 1.0).min()), float(np.fmin(rhat, np.inf).max())
+
+
+def finite_kind(name: str) -> Finite:
+    """The kind of s that a user names."""
+    return cast(Finite, option("kind of s called", name, FINITE_KINDS))
 
 
 def thinning(chains: int, draws: int, coefficients: int) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesanova.arrays import Floats
 from bayesanova.design.design import Design
-from bayesanova.design.terms import INTERCEPT, RESIDUAL
+from bayesanova.design.terms import INTERCEPT, RESIDUAL, Term
 from bayesanova.errors import AnovaError
 from bayesanova.priors import AnyPrior, HalfStudentT, Normal, PooledHalfCauchy, Prior, Priors
 
@@ -61,10 +61,15 @@ class Specification:
         return not all(isinstance(prior, Prior) for prior in priors)
 
     @property
-    def correlation_names(self) -> tuple[str, ...]:
-        """Each correlated pair of batches, as 'Subject,Days|Subject'."""
+    def correlated_pairs(self) -> tuple[tuple[Term, Term], ...]:
+        """Each correlated pair of batches, in the order of the posterior's correlations."""
         bars = [bar for bar in self.design.bars if bar[0].correlated]
-        return tuple(f"{a.name},{b.name}" for bar in bars for a, b in combinations(bar, 2))
+        return tuple(pair for bar in bars for pair in combinations(bar, 2))
+
+    @property
+    def correlation_names(self) -> tuple[str, ...]:
+        """The `correlated_pairs`, as 'Subject,Days|Subject'."""
+        return tuple(f"{a.name},{b.name}" for a, b in self.correlated_pairs)
 
 
 def specify(design: Design, priors: Priors = None) -> Specification:
@@ -122,7 +127,7 @@ def _location_and_scale(design: Design) -> tuple[float, float]:
     offset = np.zeros(design.n) if design.offset is None else design.offset
     if family.has_residual:
         return float(np.mean(y - offset)), float(np.std(y - offset, ddof=1))
-    if family.support == "successes":
+    if family.is_binomial:
         # Half a success and half a failure keep the logit finite.
         rate = (y.sum() + 0.5) / (design.size.sum() + 1)
         return float(family.link.forward(rate) - np.average(offset, weights=design.size)), 1.0

@@ -1,7 +1,6 @@
 """How far each row of a posterior leans on its prior."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,11 +12,9 @@ from bayesanova.checks.calibration import finding
 from bayesanova.notes import Note
 from bayesanova.priors import (
     HalfCauchy,
-    HalfNormal,
-    HalfStudentT,
     Normal,
     PooledHalfCauchy,
-    Uniform,
+    as_half_t,
 )
 from bayesanova.tables.numbers import number
 
@@ -35,21 +32,14 @@ def sd_log_prior(
     if isinstance(prior, PooledHalfCauchy):
         pooled = np.median(posterior.extras["pooled_scale"]) / specification.design.term(name).unit
         prior = HalfCauchy(float(pooled))
-    density: Any
-    match prior:
-        case HalfStudentT(nu, scale):
-            density = -(nu + 1) / 2 * np.log1p((sd / scale) ** 2 / nu)
-        case HalfCauchy(scale):
-            density = -np.log1p((sd / scale) ** 2)
-        case HalfNormal(scale):
-            density = -((sd / scale) ** 2) / 2
-        case Uniform(upper):
-            density = np.where(sd <= upper, 0.0, -np.inf)
-        case _:
-            import pymc as pm
+    if (form := as_half_t(prior)) is None:
+        import pymc as pm
 
-            density = pm.logp(prior, sd).eval(mode="FAST_COMPILE")
-    return np.asarray(density)
+        return np.asarray(pm.logp(prior, sd).eval(mode="FAST_COMPILE"))
+    nu, scale, upper = form
+    square = (sd / scale) ** 2
+    density = -square / 2 if nu == np.inf else -(nu + 1) / 2 * np.log1p(square / nu)
+    return np.where(sd <= upper, density, -np.inf)
 
 
 def leaning(specification: Specification, posterior: Posterior) -> tuple[pd.DataFrame, list[Note]]:

@@ -15,7 +15,6 @@ from bayesanova.arrays import Floats, Ints
 from bayesanova.design.design import Design
 from bayesanova.estimates.base import Estimates
 from bayesanova.estimates.nesting import Nesting
-from bayesanova.estimates.residuals import noise_sd, per_trial
 from bayesanova.linalg.blocks import Block, constant, maximal, renumber
 from bayesanova.linalg.span import Span
 
@@ -47,7 +46,7 @@ class Replicates:
 
     @property
     def is_binary(self) -> bool:
-        return self.design.family.support == "successes" and bool(self.design.size.max() <= 1)
+        return self.design.family.is_binomial and bool(self.design.size.max() <= 1)
 
     @cached_property
     def informative(self) -> Ints:
@@ -82,8 +81,8 @@ def replicate(estimates: Estimates) -> Replicates:
     simulated = family.draw(rng, means, size, residual_sd, state.shape)
     responses = np.vstack([design.observed.values[rows], simulated])
 
-    sd = noise_sd(family, eta, size, residual_sd, state.shape)
-    errors = (per_trial(family, responses, size) - mean) / sd
+    sd = family.noise_sd(eta, size, residual_sd, state.shape)
+    errors = (family.per_trial(responses, size) - mean) / sd
     root = family.link.slope(eta) / sd
     root = np.maximum(root / root.max(), 1e-4)
     residuals = root * Span(_refitted_blocks(design, rows), root**2).residuals(errors / root)

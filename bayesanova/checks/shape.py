@@ -48,7 +48,6 @@ def tails(data: Replicates) -> Iterator[Symptom]:
 def dispersion(data: Replicates) -> Iterator[Symptom]:
     """Pearson's χ², for the families whose variance is fixed by the mean."""
     design, family = data.design, data.design.family
-    is_binomial = family.support == "successes"
     is_free = any(term.levels == design.n for term in design.batches) or family.shape is not None
     if family.is_continuous or is_free or data.is_binary:
         return
@@ -57,7 +56,7 @@ def dispersion(data: Replicates) -> Iterator[Symptom]:
     own_level = "a batch with one level for each row, as in (1 | row)"
     if ratio < 1:
         remedy = "Intervals are then too wide; a Gaussian model of the response may serve better."
-    elif is_binomial:
+    elif family.is_binomial:
         remedy = f"Intervals are then too narrow. Add {own_level}."
     else:
         remedy = (

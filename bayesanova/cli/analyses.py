@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import bayesanova as ba
 from bayesanova.cli import values
-from bayesanova.cli.output import Output, remark, titled
+from bayesanova.cli.output import Output, remark
 from bayesanova.cli.paths import check_outputs, source, write_picture
 from bayesanova.errors import AnovaError
 from bayesanova.notes import Note
-from bayesanova.tables.sections import Section
+from bayesanova.tables.sections import Section, table_section
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -160,7 +160,7 @@ def _show_extras(result: Result, extras: Extras, arguments: Namespace, output: O
     for title, make in extras.items():
         frame = make(result)
         output.export(frame)
-        output.show([titled(title, frame)])
+        output.show([table_section(frame, title)])
     if arguments.check:
         output.show(result.check().sections())
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, TextIO
 
 from bayesanova.notes import Note
@@ -19,11 +20,6 @@ if TYPE_CHECKING:
 def remark(text: str) -> None:
     """One line on standard error."""
     _write(printable(text), sys.stderr)
-
-
-def titled(title: str, frame: pd.DataFrame) -> Section:
-    """A table with the notes that it carries."""
-    return Section(title, table=frame, notes=frame.attrs.get("notes", ()))
 
 
 class Output:
@@ -45,7 +41,7 @@ class Output:
             if not self.is_for_reading:
                 _write(Section(notes=notes).as_text(), sys.stderr)
                 continue
-            fresh = Section(section.title, section.text, section.table, notes, section.breaks)
+            fresh = replace(section, notes=notes)
             if text := as_text([fresh]):
                 _write("\n" * self._started + text, sys.stdout)
                 self._started = True

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import bayesanova as ba
 from bayesanova.cli import values
 from bayesanova.cli.analyses import given, model_options
-from bayesanova.cli.output import Output, titled
+from bayesanova.cli.output import Output
 from bayesanova.cli.paths import source, write_picture
 from bayesanova.errors import AnovaError
 from bayesanova.notes import Note
-from bayesanova.tables.sections import Section
+from bayesanova.tables.sections import Section, table_section
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -98,6 +98,6 @@ def power(arguments: Namespace) -> None:
     output = Output(arguments.format)
     output.export(frame)
     title = f"Power of each F test at the level {arguments.alpha:g}"
-    output.show([titled(title, frame.dropna(axis="columns", how="all"))])
+    output.show([table_section(frame.dropna(axis="columns", how="all"), title)])
     if arguments.plot:
         write_picture(arguments.plot, lambda: ba.plot_power(frame))

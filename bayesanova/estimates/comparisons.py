@@ -10,12 +10,12 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from bayesanova import limits
+from bayesanova.arguments import option
 from bayesanova.arrays import Floats, Ints
 from bayesanova.design.terms import Factor
 from bayesanova.errors import AnovaError, LimitError
 from bayesanova.estimates.combinations import Sparse
 from bayesanova.estimates.grid import Grid
-from bayesanova.estimates.scales import option
 from bayesanova.linalg.blocks import Block, renumber, sparse
 
 type Custom = Mapping[str, Mapping[Any, float]]

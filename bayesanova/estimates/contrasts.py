@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesanova.arguments import option
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Factor, Term
 from bayesanova.errors import AnovaError
@@ -48,7 +49,7 @@ def contrasts(
 ) -> pd.DataFrame:
     """See `Result.contrasts`."""
     design = estimates.design
-    scale = scales.option("scale", request.scale, ("link", "response", "ratio"))
+    scale = option("scale", request.scale, ("link", "response", "ratio"))
     back = scales.to_response(design) if scale == "response" else None
     ratio = scales.to_ratio(design) if scale == "ratio" else None
     grid = reference_grid(estimates.nesting, term, by, at)

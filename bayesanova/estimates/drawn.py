@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayesanova.arrays import Floats, Ints
+from bayesanova.arrays import Floats, Ints, runs
 from bayesanova.bayes.posterior import Posterior
 from bayesanova.bayes.specification import Specification
 from bayesanova.design.new_rows import NewRows, own_rows
@@ -16,8 +16,7 @@ from bayesanova.estimates import shares
 from bayesanova.estimates.base import Estimates, State, labels_of
 from bayesanova.estimates.combinations import Combinations, Sparse, at_rows, pruned
 from bayesanova.estimates.comparisons import Comparisons
-from bayesanova.estimates.quantiles import affordable_draws, interval_table, runs
-from bayesanova.estimates.residuals import per_trial
+from bayesanova.estimates.quantiles import affordable_draws, interval_table, row_runs
 from bayesanova.estimates.scales import Transform
 from bayesanova.notes import Note
 
@@ -45,13 +44,9 @@ class Drawn(Estimates):
         """Each random batch's share of the random variance."""
         return shares.icc(self.design, self.posterior, prob)
 
-    def _thinned(self, draws: Floats) -> Floats:
-        """The draws that go with the coefficients', with the chains end to end."""
-        return np.concatenate(draws[:, :: self.posterior.thin])
-
     @cached_property
     def _sigma(self) -> Floats:
-        return self._thinned(self.posterior.sigma)
+        return self.posterior.with_coefficients(self.posterior.sigma)
 
     @cached_property
     def _residual_sd(self) -> Floats:
@@ -65,7 +60,7 @@ class Drawn(Estimates):
         shape = self.design.family.shape
         if shape is None:
             return np.ones(len(self._sigma))
-        return self._thinned(self.posterior.extras[shape.name])
+        return self.posterior.with_coefficients(self.posterior.extras[shape.name])
 
     @cached_property
     def eta(self) -> Floats:
@@ -89,7 +84,7 @@ class Drawn(Estimates):
     def summarise(self, rows: Combinations, prob: float) -> pd.DataFrame:
         used = self._used(len(rows))
         values = self._evaluator(rows, used)
-        table = interval_table((values(run) for run in runs(len(rows), len(used))), prob)
+        table = interval_table((values(run) for run in row_runs(len(rows), len(used))), prob)
         if len(used) < len(self._coefficients):
             # The mean of all the draws costs one product, and beats the median of a few.
             mean = self._coefficients.mean(axis=0)
@@ -109,7 +104,7 @@ class Drawn(Estimates):
         regions = {"prob_positive": (0.0, np.inf)}
         if comparisons.rope is not None:
             regions["prob_rope"] = comparisons.rope
-        table = interval_table(map(contrasts, runs(len(comparisons), len(used))), prob, regions)
+        table = interval_table(map(contrasts, row_runs(len(comparisons), len(used))), prob, regions)
         notes = []
         if comparisons.adjust not in (None, "none"):
             text = (
@@ -128,10 +123,10 @@ class Drawn(Estimates):
             mean = family.link.inverse(values(run) + new.offset[run, None])
             size = new.size[run, None]
             drawn = family.draw(rng, mean, size, sd[new.residual[run]], shape)
-            return np.asarray(per_trial(family, drawn, size), dtype=np.float64)
+            return np.asarray(family.per_trial(drawn, size), dtype=np.float64)
 
         return self._noted(
-            interval_table(map(observations, runs(len(rows), len(used))), prob), used
+            interval_table(map(observations, row_runs(len(rows), len(used))), prob), used
         )
 
     def gap_notes(self, rows: Combinations, table: pd.DataFrame) -> list[Note]:
@@ -188,8 +183,7 @@ class Drawn(Estimates):
         weights, columns = pruned(weights)
         product = np.empty((weights.shape[0], len(used)))
         step = max(_DRAWS_AT_ONCE, _VALUES_AT_ONCE // (len(columns) + 1))
-        for start in range(0, len(used), step):
-            some = slice(start, start + step)
+        for some in runs(len(used), step):
             product[:, some] = weights @ self._coefficients[used[some, None], columns].T
         return product
 
@@ -210,7 +204,7 @@ class Drawn(Estimates):
         """Draws of the correlation matrix of one bar's batches."""
         matrix = np.tile(np.eye(len(bar)), (len(self._sigma), 1, 1))
         for i, j in zip(*np.triu_indices(len(bar), 1), strict=True):
-            place = self.specification.correlation_names.index(f"{bar[i].name},{bar[j].name}")
-            draws = self._thinned(self.posterior.extras["correlation"])[:, place]
+            place = self.specification.correlated_pairs.index((bar[i], bar[j]))
+            draws = self.posterior.with_coefficients(self.posterior.extras["correlation"])[:, place]
             matrix[:, i, j] = matrix[:, j, i] = draws * (1 - 1e-12)
         return matrix

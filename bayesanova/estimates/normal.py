@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.sparse import diags_array
 
 from bayesanova import limits
+from bayesanova.arguments import tail_of
 from bayesanova.arrays import Bools, Floats, Ints
 from bayesanova.design.new_rows import NewRows
 from bayesanova.errors import AnovaError, listed
@@ -19,9 +20,8 @@ from bayesanova.estimates.comparisons import Comparisons, all_pairs, pair_count
 from bayesanova.estimates.letters import compact_letters
 from bayesanova.estimates.maximum_t import critical_t
 from bayesanova.estimates.multiplicity import Adjustment
-from bayesanova.estimates.quantiles import affordable_draws, interval_table, runs
-from bayesanova.estimates.residuals import per_trial
-from bayesanova.estimates.scales import Transform, slope, tail_of
+from bayesanova.estimates.quantiles import affordable_draws, interval_table, row_runs
+from bayesanova.estimates.scales import Transform, slope
 from bayesanova.notes import Note
 from bayesanova.reml.solution import Solution
 
@@ -129,9 +129,9 @@ class Normal(Estimates):
             size = new.size[run, None]
             with np.errstate(over="ignore"):
                 drawn = family.draw(rng, family.link.inverse(etas), size, 1.0, 1.0)
-            return np.where(np.isnan(eta[run, None]), np.nan, per_trial(family, drawn, size))
+            return np.where(np.isnan(eta[run, None]), np.nan, family.per_trial(drawn, size))
 
-        return interval_table(map(observations, runs(len(rows), draws)), prob)
+        return interval_table(map(observations, row_runs(len(rows), draws)), prob)
 
     def gap_notes(self, rows: Combinations, table: pd.DataFrame) -> list[Note]:
         missing = table["estimate"].isna().to_numpy()

@@ -1,16 +1,16 @@
 """Fitted values, residuals, predictions and simulations, aligned with the user's rows."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesanova import limits
+from bayesanova.arguments import whole_number
 from bayesanova.arrays import Bools, Floats
 from bayesanova.design.design import Design
 from bayesanova.design.new_rows import NewRows, own_rows, read_new_rows
-from bayesanova.errors import AnovaError, LimitError
+from bayesanova.errors import LimitError
 from bayesanova.estimates import scales
 from bayesanova.estimates.base import Estimates, with_notes
 from bayesanova.estimates.combinations import at_rows
@@ -37,8 +37,7 @@ def simulate(estimates: Estimates, count: int, scale: str) -> pd.DataFrame:
     """See `Result.simulate`."""
     design = estimates.design
     undo = _observation_scale(design, scale)
-    if not isinstance(count, Integral) or count < 1:
-        raise AnovaError(f"count must be a whole number of data sets, from 1 up; it is {count!r}.")
+    count = whole_number("count", count, 1)
     if count > (most := limits.DRAW_BYTES // (8 * len(design.kept))):
         raise LimitError(f"At most {most:,} data sets of this size fit in memory. Ask for fewer.")
     values = estimates.simulate(count).T

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
-from bayesanova.arrays import Floats
-from bayesanova.estimates.scales import LIMITS, tail_of
+from bayesanova.arguments import tail_of
+from bayesanova.arrays import Floats, runs
+from bayesanova.estimates.scales import LIMITS
 
 # A table is computed from about this many values, but never from fewer draws than this.
 _VALUES = 40_000_000
@@ -18,10 +19,9 @@ def affordable_draws(rows: int) -> int:
     return max(_FEWEST_DRAWS, _VALUES // max(rows, 1))
 
 
-def runs(rows: int, draws: int) -> list[slice]:
+def row_runs(rows: int, draws: int) -> list[slice]:
     """The rows, in runs whose draws fit in a few megabytes."""
-    step = max(1, _VALUES_AT_ONCE // draws)
-    return [slice(start, start + step) for start in range(0, rows, step)]
+    return runs(rows, _VALUES_AT_ONCE // draws)
 
 
 def interval_points(draws: Floats, prob: float) -> Floats:

@@ -1,16 +1,16 @@
 """The way back from the linear predictor to the response, and the options that choose it."""
 
-from collections.abc import Callable, Sequence
-from numbers import Real
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesanova.arguments import option
 from bayesanova.arrays import Floats
 from bayesanova.design.design import Design
 from bayesanova.design.expressions import FUNCTIONS
-from bayesanova.errors import AnovaError, unknown
+from bayesanova.errors import AnovaError
 from bayesanova.notes import Note
 
 type Transform = Callable[[Any], Any]
@@ -18,24 +18,10 @@ type Transform = Callable[[Any], Any]
 LIMITS = ["estimate", "low", "high"]
 
 
-def option(kind: str, value: object, choices: Sequence[str]) -> str:
-    """One of `choices`, in any case."""
-    if str(value).casefold() not in choices:
-        raise unknown(kind, value, choices)
-    return str(value).casefold()
-
-
-def tail_of(prob: float) -> float:
-    """The probability on each side of a central interval."""
-    if not (isinstance(prob, Real) and 0 < prob < 1):
-        raise AnovaError(f"prob must lie between 0 and 1, such as 0.95; it is {prob!r}.")
-    return (1 - prob) / 2
-
-
 def untransform(design: Design) -> Transform | None:
     """What undoes a transformation of the response such as `log(y)`, if one can be undone."""
     expression = design.observed.expression
-    plain = expression.kind == "column" or design.family.support == "successes"
+    plain = expression.kind == "column" or design.family.is_binomial
     return None if plain else expression.inverse()
 
 
@@ -90,7 +76,7 @@ def scale_notes(design: Design, scale: str) -> list[Note]:
     """What a transformed response means for estimates on the response scale."""
     response = design.observed
     transforms = response.expression.kind != "column" and len(response.expression.columns) == 1
-    if scale.casefold() == "link" or not transforms or design.family.support == "successes":
+    if scale.casefold() == "link" or not transforms or design.family.is_binomial:
         return []
     column = response.expression.columns[0]
     if untransform(design) is None:

@@ -75,7 +75,7 @@ def latent_variance(design: Design, extras: Mapping[str, Floats]) -> tuple[Any, 
     from scipy.special import polygamma
 
     family = design.family
-    if family.support == "successes":
+    if family.is_binomial:
         return np.pi**2 / 3, "π²/3"
     mean = max(design.observed.values.mean(), 0.5 / design.n)
     if family.shape is None:

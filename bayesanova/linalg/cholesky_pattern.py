@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesanova.arrays import Floats, Ints
+from bayesanova.arrays import Floats, Ints, runs
 from bayesanova.linalg.blocks import Block, parents, renumber
 
 _CHUNK_ENTRIES = 2**18
@@ -102,8 +102,7 @@ class Edge:
         rectangles = []
         for length in np.unique(lengths[lengths > 0]).tolist():
             entries = self._pointers[:-1][lengths == length, None] + np.arange(length)
-            step = max(1, _CHUNK_ENTRIES // length**2)
-            rectangles += [entries[top : top + step] for top in range(0, len(entries), step)]
+            rectangles += [entries[run] for run in runs(len(entries), _CHUNK_ENTRIES // length**2)]
         return rectangles
 
     def _pairs(self) -> Iterator[tuple[Ints, Ints]]:

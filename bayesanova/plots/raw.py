@@ -40,7 +40,7 @@ def raw_means(design: Design, groups: Block, rescale: Callable[[Any], Any]) -> R
     offset = np.zeros(design.n) if design.offset is None else design.offset
     if design.family.has_residual:
         totals, amounts = size * (y - offset), size
-    elif design.family.support == "successes":
+    elif design.family.is_binomial:
         totals, amounts = y, size
     else:
         totals, amounts = size * y, size * np.exp(offset)
@@ -54,7 +54,7 @@ def raw_means(design: Design, groups: Block, rescale: Callable[[Any], Any]) -> R
         homes = parents(term.block, groups)
         if homes is not None and term.levels > len(np.unique(homes)):
             return Raw(average(groups), average(term.block), homes, f"{term.name} means")
-    is_binary = design.family.support == "successes" and size.max() == 1
+    is_binary = design.family.is_binomial and size.max() == 1
     count = 0 if is_binary else design.n
     values = average(Block(np.arange(design.n), design.n))
     return Raw(average(groups), values[:count], groups.codes[:count], "observations")

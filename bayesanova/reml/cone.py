@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesanova.arrays import Bools, Floats, Ints
+from bayesanova.arrays import Bools, Floats, Ints, end_to_end
 
 # An eigenvalue this far below a matrix's largest is zero.
 _NEGLIGIBLE = 1e-12
@@ -48,6 +48,12 @@ def spectrum(matrix: Floats) -> tuple[Floats, Floats]:
     return np.where(values > _NEGLIGIBLE * abs(values[-1]), values, 0.0)[::-1], vectors[:, ::-1]
 
 
+def unit_diagonal(curvature: Floats) -> tuple[Floats, Floats]:
+    """A curvature in units that make each standard error about 1, and the size of those units."""
+    scale = np.sqrt(np.maximum(np.abs(curvature.diagonal()), 1e-200))
+    return curvature / scale / scale[:, None], scale
+
+
 class Chart(NamedTuple):
     """Coordinates around a point, in which every matrix is diagonal.
 
@@ -76,10 +82,9 @@ class Cone:
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self.sizes = tuple(sizes)
-        ends = np.cumsum([0, *(size * (size + 1) // 2 for size in sizes)]).tolist()
-        self.slices = [slice(ends[k], ends[k + 1]) for k in range(len(sizes))]
-        self.count: int = ends[-1]
-        self.scalars = np.array([ends[k] for k, size in enumerate(sizes) if size == 1], dtype=int)
+        entries = [size * (size + 1) // 2 for size in sizes]
+        self.slices, self.count = end_to_end(entries), sum(entries)
+        self.scalars = np.array([s.start for s in self.slices if s.stop - s.start == 1], dtype=int)
         self.matrices = [k for k, size in enumerate(sizes) if size > 1]
 
     def matrix(self, vector: Floats, k: int) -> Floats:

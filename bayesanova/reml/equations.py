@@ -132,15 +132,6 @@ class Equations:
     def inverse(self) -> Inverse:
         return Inverse(self.factor, self.count)
 
-    def conditional_covariances(self, k: int) -> Floats:
-        """The covariance of each level's coefficients in a bar, given β: levels × size × size."""
-        model = self.model
-        inverse = Inverse(self.factor, model.random)
-        own = range(model.firsts[k], model.firsts[k + 1])
-        turned = np.array([[inverse.alongside(a, b) for a in own] for b in own]).T
-        turn = self.turns.get(k, np.eye(1))
-        return np.asarray(turn @ turned @ turn.T)
-
     @cached_property
     def explained(self) -> Floats:
         """The effective degrees of freedom of each random block."""

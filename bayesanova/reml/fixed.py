@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dpotrs, dtrtrs
 
-from bayesanova.arrays import Bools, Floats, Ints
+from bayesanova.arrays import Bools, Floats, Ints, end_to_end
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Term
 from bayesanova.linalg.blocks import Block, constant, parents
@@ -45,8 +45,7 @@ class FixedPart:
             terms, key=lambda t: (len(t.covariates), -t.levels * bool(t.covariates))
         )
         self._given = [constant(design.n), *(term.block for term in self.terms)]
-        ends = np.cumsum([0, *(block.levels for block in self._given)]).tolist()
-        self._spans = [slice(ends[k], ends[k + 1]) for k in range(len(self._given))]
+        self._spans = end_to_end(block.levels for block in self._given)
         self.slices = {t.name: span for t, span in zip(self.terms, self._spans[1:], strict=True)}
         places = [design.slices[term.name] for term in self.terms]
         self.columns = np.concatenate([[0], *(np.arange(at.start, at.stop) for at in places)])

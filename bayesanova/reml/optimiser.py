@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from bayesanova.arrays import Bools, Floats
-from bayesanova.reml.cone import Chart, Cone
+from bayesanova.reml.cone import Chart, Cone, unit_diagonal
 from bayesanova.reml.equations import Equations
 
 ITERATIONS = 200
@@ -123,8 +123,8 @@ def _plan(objective: Objective, point: Point, secants: Sequence[tuple[Floats, Fl
 
 def _made_definite(curvature: Floats) -> Floats:
     """Mend a curvature that rounding has left with negative eigenvalues."""
-    scale = np.sqrt(np.maximum(np.abs(curvature.diagonal()), 1e-200))
-    values, vectors = np.linalg.eigh(curvature / scale / scale[:, None])
+    square, scale = unit_diagonal(curvature)
+    values, vectors = np.linalg.eigh(square)
     vectors *= scale[:, None]
     return np.asarray(vectors * np.maximum(np.abs(values), 1e-8 * np.abs(values).max()) @ vectors.T)
 
@@ -144,9 +144,8 @@ def _bounded_step(objective: Objective, chart: Chart, gradient: Floats, curvatur
     if objective.cone.matrices:
         gradient = gradient @ chart.axes
         curvature = chart.axes.T @ curvature @ chart.axes + chart.bend
-    # In these units a standard error is about 1.
-    scale = np.sqrt(np.maximum(np.abs(curvature.diagonal()), 1e-200))
-    slope, square = gradient / scale, curvature / scale / scale[:, None]
+    square, scale = unit_diagonal(curvature)
+    slope = gradient / scale
     square.flat[:: len(scale) + 1] += _RIDGE
     room = chart.room.copy()
     if objective.floor is not None:

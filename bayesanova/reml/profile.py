@@ -14,7 +14,7 @@ from scipy.special import ndtri
 from bayesanova.arrays import Floats
 from bayesanova.design.terms import RESIDUAL
 from bayesanova.linalg.threads import blas_threads_for
-from bayesanova.reml.cone import pack
+from bayesanova.reml.cone import pack, unit_diagonal
 from bayesanova.reml.optimiser import Point, minimise
 from bayesanova.reml.solution import Solution
 
@@ -137,8 +137,8 @@ class Profile:
         return self._knot(sprung(point, -1), float(-stiffness * (weights @ point.x - anchor)))
 
     def _knot(self, point: Point, slope: float) -> Knot:
-        scale = np.sqrt(np.maximum(point.scoring.diagonal(), 1e-200))
-        square = point.scoring / scale / scale[:, None] + 1e-6 * np.eye(len(scale))
+        square, scale = unit_diagonal(point.scoring)
+        square += 1e-6 * np.eye(len(scale))
         spread = (self._weights / scale) @ np.linalg.solve(square, self._weights / scale)
         variance = max(float(self._weights @ point.x), 0.0)
         if variance < 1e-12 * np.abs(self._weights) @ np.abs(point.x):

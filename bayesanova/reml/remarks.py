@@ -11,6 +11,7 @@ from bayesanova.design.remarks import few_level_notes
 from bayesanova.design.terms import RESIDUAL
 from bayesanova.errors import listed
 from bayesanova.notes import Note
+from bayesanova.reml.cone import unit_diagonal
 from bayesanova.reml.gaussian import Gaussian
 from bayesanova.reml.laplace import Laplace
 
@@ -113,8 +114,7 @@ def _inseparable(solution: Solution) -> Iterator[Note]:
     ]
     names += [RESIDUAL] * solution.design.family.has_residual
     information = point.scoring[: len(names), : len(names)]
-    scale = np.sqrt(np.maximum(information.diagonal(), 1e-200))
-    values, vectors = np.linalg.eigh(information / scale / scale[:, None])
+    values, vectors = np.linalg.eigh(unit_diagonal(information)[0])
     involved = np.abs(vectors[:, values < 1e-9]).max(axis=1, initial=0.0) > 1e-3
     if involved.any():
         tangled = dict.fromkeys(name for name, is_in in zip(names, involved, strict=True) if is_in)

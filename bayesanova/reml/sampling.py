@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesanova.arrays import Floats
+from bayesanova.arrays import Floats, runs
 from bayesanova.linalg.cholesky import quadratic_forms
+from bayesanova.reml.cone import unit_diagonal
 from bayesanova.reml.gaussian import Gaussian
 from bayesanova.reml.laplace import Laplace
 from bayesanova.reml.likelihood import Likelihood
@@ -139,8 +140,7 @@ class Sampling:
         return result
 
     def _chunks(self) -> list[slice]:
-        step = max(1, _CHUNK_ENTRIES // self.model.pattern.size)
-        return [slice(start, start + step) for start in range(0, self.model.fixed.rank, step)]
+        return runs(self.model.fixed.rank, _CHUNK_ENTRIES // self.model.pattern.size)
 
     def _against(self, parameter: int, vectors: Floats) -> Floats:
         """Some rows times E_i F."""
@@ -177,8 +177,8 @@ class Sampling:
 
 def _pseudo_inverse(information: Floats) -> Floats:
     """The inverse, leaving out any combination of parameters on which the data are silent."""
-    scale = np.sqrt(np.maximum(np.abs(information.diagonal()), 1e-200))
-    values, vectors = np.linalg.eigh(information / scale / scale[:, None])
+    square, scale = unit_diagonal(information)
+    values, vectors = np.linalg.eigh(square)
     kept = values > 1e-9
     vectors = vectors[:, kept] / scale[:, None]
     return np.asarray(vectors / values[kept] @ vectors.T)

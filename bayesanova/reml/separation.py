@@ -34,7 +34,7 @@ def finite_counts(design: Design, fixed: FixedPart) -> Counts:
         lengths = gram_of(fixed.blocks, size).diagonal()
         held = len(independent_columns(gram_of(fixed.blocks, size * ~separated), lengths)[0])
         added = 0.5 * max(1, fixed.rank - held) * separated / separated.sum()
-        y, size = y + added, size + 2 * added * (design.observed.trials is not None)
+        y, size = y + added, size + 2 * added * design.family.is_binomial
         coefficients, _ = _regression(design, fixed, y, size)
     return Counts(y, size, separated, coefficients)
 
@@ -46,8 +46,7 @@ def _regression(design: Design, fixed: FixedPart, y: Floats, size: Floats) -> tu
     """
     family, offset = design.family, 0.0 if design.offset is None else design.offset
     blocks = fixed.blocks
-    guess = family.link.forward((y + 0.5) / (size + (design.observed.trials is not None)))
-    coefficients, _ = fixed.least_squares(guess - offset)
+    coefficients, _ = fixed.least_squares(family.rough_eta(y, size) - offset)
     eta = offset + combine(blocks, coefficients)
     for _ in range(_ITERATIONS):
         gram = gram_of(blocks, family.information(eta, y, size, 1.0, 1.0))

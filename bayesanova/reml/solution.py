@@ -1,25 +1,21 @@
 """A fitted likelihood in the user's terms: variances, coefficients and their linear functions."""
 
-from __future__ import annotations
-
 from functools import cached_property, partial
 from itertools import combinations
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesanova.arrays import Bools, Floats, Ints
+from bayesanova.arrays import Bools, Floats, Ints, runs
 from bayesanova.design.terms import RESIDUAL, Term
 from bayesanova.linalg.cholesky import quadratic_forms
 from bayesanova.linalg.threads import blas_threads_for
+from bayesanova.notes import Note
 from bayesanova.reml.cone import spectrum
 from bayesanova.reml.likelihood import Likelihood
 from bayesanova.reml.optimiser import Outcome
 from bayesanova.reml.remarks import fit_notes
 from bayesanova.reml.sampling import Forms, Sampling
-
-if TYPE_CHECKING:
-    from bayesanova.notes import Note
 
 _CHUNK_ENTRIES = 2**21
 
@@ -156,16 +152,6 @@ class Solution:
         return self._laid_out((self._own + self._spread * errors).T).T
 
     @blas_threads_for()
-    def effect_errors(self, term: Term) -> Floats:
-        """The SD of each level's effect, given the data and the fixed coefficients."""
-        for k, bar in enumerate(self.model.bars):
-            if term in bar.terms and self.variances[term.name]:
-                row = bar.scaling[bar.terms.index(term)]
-                variances = self.point.equations.conditional_covariances(k) @ row @ row
-                return np.asarray(self._spread * np.sqrt(np.maximum(variances, 0.0)))
-        return np.zeros(term.levels)
-
-    @blas_threads_for()
     def estimable(self, rows: Any) -> Bools:
         return np.concatenate([self._fixed(part)[1] for part in self._chunks(rows)])
 
@@ -215,8 +201,8 @@ class Solution:
             rows = rows.tocsr()
         # Solving fills a row with the entries that its levels have in the factor.
         filled = sum(len(edge.rows) // edge.shape[0] for edge in self.model.pattern.edges)
-        step = max(1, _CHUNK_ENTRIES // (len(self.model.fixed.columns) + filled))
-        return [rows[top : top + step] for top in range(0, max(1, rows.shape[0]), step)]
+        length = _CHUNK_ENTRIES // (len(self.model.fixed.columns) + filled)
+        return [rows[run] for run in runs(rows.shape[0], length)] or [rows]
 
     def _fixed(self, rows: Any) -> tuple[Floats, Bools]:
         part = (rows if isinstance(rows, np.ndarray) else rows.tocsr())[:, self.model.fixed.columns]

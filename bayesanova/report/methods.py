@@ -10,6 +10,7 @@ from bayesanova.bayes.posterior import Posterior
 from bayesanova.bayes.specification import LKJ_ETA, Specification
 from bayesanova.design.design import Design
 from bayesanova.design.terms import INTERCEPT, RESIDUAL
+from bayesanova.errors import joined
 from bayesanova.families import Shape
 from bayesanova.priors import AnyPrior, HalfStudentT, Normal, PooledHalfCauchy, Prior
 from bayesanova.tables.numbers import number
@@ -39,12 +40,12 @@ def methods(specification: Specification, posterior: Posterior, summary: pd.Data
     return " ".join(filter(None, sentences))
 
 
-def joined(words: Iterable[str], most: int = 8) -> str:
+def in_prose(words: Iterable[str], most: int = 8) -> str:
     """A list as it stands in a sentence, cut short if it is long."""
     items = list(words)
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1} others"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return joined(items)
 
 
 def prior_table(specification: Specification) -> pd.DataFrame:
@@ -94,9 +95,9 @@ def _model(design: Design) -> list[str]:
         + "".join(f"; {detail}" for detail in details if detail)
         + ".",
         "Each source of variation was a batch of normally distributed effects with its own "
-        f"standard deviation: {joined(batches)}." * bool(batches),
-        f"We fitted a slope for {'each of ' * (len(slopes) > 1)}{joined(slopes)}." * bool(slopes),
-        f"For marginal means and tests we took {joined(random)} as random."
+        f"standard deviation: {in_prose(batches)}." * bool(batches),
+        f"We fitted a slope for {'each of ' * (len(slopes) > 1)}{in_prose(slopes)}." * bool(slopes),
+        f"For marginal means and tests we took {in_prose(random)} as random."
         * (0 < len(random) < len(design.terms)),
     ]
 
@@ -110,14 +111,14 @@ def _priors(specification: Specification, posterior: Posterior) -> str:
     parts = [
         f"{prior} for every standard deviation"
         if len(sds) == 1
-        else f"{prior} for the standard deviation{'s' * (len(names) > 1)} of {joined(names, 4)}"
+        else f"{prior} for the standard deviation{'s' * (len(names) > 1)} of {in_prose(names, 4)}"
         for prior, names in sds.items()
     ]
     parts.append(f"{_in_words(specification.intercept)} for the intercept")
     slopes: dict[str, list[str]] = {}
     for name, kind, prior in _slope_priors(specification):
         slopes.setdefault(f"{_in_words(prior)} for the {kind}", []).append(name)
-    parts += [f"{words} of {joined(names, 4)}" for words, names in slopes.items()]
+    parts += [f"{words} of {in_prose(names, 4)}" for words, names in slopes.items()]
     if specification.correlation_names:
         parts.append(f"LKJ({LKJ_ETA:g}) for the correlations")
     if shape := specification.design.family.shape:
@@ -147,7 +148,7 @@ def _sampling(posterior: Posterior, summary: pd.DataFrame) -> str:
     found = [words.format(value) for words, value in figures.items() if np.isfinite(value)]
     if posterior.divergences:
         found.append(f"{posterior.divergences:,} of the transitions diverged")
-    return f"{text}; {joined(found)}." if found else f"{text}."
+    return f"{text}; {in_prose(found)}." if found else f"{text}."
 
 
 def _spelt(prior: AnyPrior) -> str:

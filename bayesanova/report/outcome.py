@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from bayesanova.bayes.specification import Specification
 from bayesanova.checks.findings import Findings
 from bayesanova.design.design import Design
 from bayesanova.estimates.scales import untransform
-from bayesanova.report.methods import joined
+from bayesanova.report.methods import in_prose
 from bayesanova.tables.numbers import degrees, interval, number, p_statement
 
 _MOST_SOURCES = 5
@@ -91,7 +90,7 @@ def _sources(design: Design, tables: Tables, by_share: list[str], link: str) -> 
     elif named:
         sentences.append(
             f"The batch with the most variation{scale} was {named[0]}, followed "
-            f"by {joined(named[1:])}."
+            f"by {in_prose(named[1:])}."
         )
     if any(name in tables.marginal.index for name in ranked[:_MOST_SOURCES]):
         sentences.append("A marginal s includes the average of that source's interactions.")
@@ -106,7 +105,7 @@ def _sources(design: Design, tables: Tables, by_share: list[str], link: str) -> 
     if residuals:
         kind = "standard deviation" if design.family.is_gaussian else "scale"
         at_weight = " at weight 1" * (design.weights is not None)
-        sentences.append(f"The residual {kind}{at_weight} was {joined(residuals)}.")
+        sentences.append(f"The residual {kind}{at_weight} was {in_prose(residuals)}.")
     return sentences
 
 
@@ -115,13 +114,12 @@ def _slopes(design: Design, tables: Tables, link: str) -> list[str]:
         f"{_estimate(tables.coefficients.loc[term.name])} per unit of {term.name}"
         for term in design.covariate_terms
     ]
-    return [f"The slope of {link} was {joined(slopes)}."] if slopes else []
+    return [f"The slope of {link} was {in_prose(slopes)}."] if slopes else []
 
 
 def _extras(specification: Specification, posterior: Posterior) -> Iterator[str]:
     points = (0.5, 0.025, 0.975)
-    bars = [bar for bar in specification.design.bars if bar[0].correlated]
-    for k, (a, b) in enumerate(pair for bar in bars for pair in combinations(bar, 2)):
+    for k, (a, b) in enumerate(specification.correlated_pairs):
         median, low, high = np.quantile(posterior.extras["correlation"][..., k], points)
         value = f"{median:z.2f} [{low:z.2f}, {high:z.2f}]"
         yield f"The correlation of {a.name} and {b.name} was {value}."
@@ -132,7 +130,7 @@ def _extras(specification: Specification, posterior: Posterior) -> Iterator[str]
 
 def _mean_name(design: Design, mean: str) -> str:
     at_zero = ", at an offset of zero," * (design.offset is not None)
-    if design.family.support == "successes":
+    if design.family.is_binomial:
         return f"estimated {mean}{at_zero}"
     return f"{'back-transformed' if untransform(design) else 'estimated'} mean of {mean}{at_zero}"
 
@@ -158,7 +156,7 @@ def _tests(design: Design, table: pd.DataFrame | None, by_share: list[str]) -> s
         for name in names[:_MOST_SOURCES]
     ]
     source = "The classical analysis of variance" if design.family.is_gaussian else "Wald tests"
-    return f"{source} gave {joined(tests)}." if tests else ""
+    return f"{source} gave {in_prose(tests)}." if tests else ""
 
 
 def _statistic(design: Design, table: pd.DataFrame, name: str) -> str:

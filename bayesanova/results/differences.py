@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from bayesanova.errors import listed
+from bayesanova.errors import joined, listed
 from bayesanova.notes import Note
 from bayesanova.tables.numbers import number
 
@@ -123,8 +123,8 @@ def _pairs(rows: pd.DataFrame, first: str, second: str) -> str:
     """Such as "'block' (16.2 against 14.6)"; the names alone if there are many."""
     if len(rows) > _MOST_QUOTED:
         return listed(rows.index)
-    *others, last = (
+    gaps = (
         f"'{name}' ({number(a)} against {number(b)})"
         for name, a, b in zip(rows.index, rows[first], rows[second], strict=True)
     )
-    return f"{', '.join(others)} and {last}" if others else last
+    return joined(list(gaps))

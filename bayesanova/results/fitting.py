@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
+from bayesanova.arguments import check_run_size, settle_seed
 from bayesanova.bayes.posterior import Posterior
 from bayesanova.bayes.specification import Specification, specify
 from bayesanova.design.variation import require_residual_variation
@@ -11,7 +12,6 @@ from bayesanova.errors import AnovaError, unknown
 from bayesanova.linalg.threads import blas_threads_for
 from bayesanova.notes import warn
 from bayesanova.priors import Priors
-from bayesanova.results.arguments import check_run_size, settle_seed
 from bayesanova.results.fit import Fit
 from bayesanova.results.preparation import prepare
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesanova.arguments import option, tail_of
 from bayesanova.design.printing import design_sections
 from bayesanova.design.skeleton_steps import type_number
 from bayesanova.design.terms import RESIDUAL
@@ -51,9 +52,7 @@ def mixed_model(
     >>> fit.variances.round(1).to_dict()
     {'block': 214.5, 'variety:block': 106.1, 'Residual': 177.1}
     """
-    chosen = None if method is None else str(method).casefold()
-    if chosen not in (None, "reml", "ml"):
-        raise unknown("method", method, ("reml", "ml"))
+    chosen = None if method is None else option("method", method, ("reml", "ml"))
     design = prepare(
         formula,
         data,
@@ -224,8 +223,7 @@ class MixedModel(MixedPictures):
         """
         from bayesanova.reml.profile import Profile
 
-        if not 0 < prob < 1:
-            raise AnovaError(f"prob lies between 0 and 1, as in 0.95, not {prob!r}.")
+        tail_of(prob)
         limits = [
             Profile(self.solution, name).interval(prob) if name in self._profiled else (0.0, np.inf)
             for name in self.variances.index

@@ -23,13 +23,13 @@ from bayesanova.files import replacing
 from bayesanova.notes import Note
 from bayesanova.plots.canvas import canvas, offscreen
 from bayesanova.plots.rows import MOST_NAMED
-from bayesanova.report.methods import joined, methods, prior_table
+from bayesanova.report.methods import in_prose, methods, prior_table
 from bayesanova.report.outcome import Tables, results
 from bayesanova.report.page import Chapter, Folded, Image, Item, Prose, page_style, render
 from bayesanova.results.cross_check import cross_check_sections
 from bayesanova.results.drawing.variances import require_sources
 from bayesanova.results.drawing.wording import mean_axis
-from bayesanova.tables.sections import Section
+from bayesanova.tables.sections import Section, table_section
 
 if TYPE_CHECKING:
     from bayesanova.results.fit import Fit
@@ -87,7 +87,7 @@ class _Report:
 
     def _design(self) -> Iterator[Item]:
         yield from design_sections(self.design)
-        skeleton = _section(self.design.table, breaks=stratum_breaks(self.design))
+        skeleton = table_section(self.design.table, breaks=stratum_breaks(self.design))
         yield Folded("Levels, error terms and expected mean squares", [skeleton])
 
     def _sources(self) -> Iterator[Item]:
@@ -101,9 +101,9 @@ class _Report:
         yield replace(Image.of(both, description), narrow=narrow)
         yield from fit.table_sections()
         yield Section(notes=fit.notes)
-        shares = [_section(self.shares)]
+        shares = [table_section(self.shares)]
         if any(term.random and not term.covariates for term in self.design.batches):
-            shares.append(_section(fit.icc(), "Intraclass correlations"))
+            shares.append(table_section(fit.icc(), "Intraclass correlations"))
         yield Folded("Shares of the variance", shares)
 
     def _cross_check(self) -> Iterator[Item]:
@@ -113,7 +113,7 @@ class _Report:
     def _estimates(self) -> Iterator[Item]:
         design = self.design
         if design.covariate_terms or not design.terms:
-            yield _section(self.fit.coefficients(), "Intercept and slopes")
+            yield table_section(self.fit.coefficients(), "Intercept and slopes")
         share = self.shares["estimate"]
         batches = sorted(design.batches, key=lambda term: -share[term.name])
         fixed = [term for term in batches if not term.random]
@@ -126,7 +126,7 @@ class _Report:
             for term in sorted(terms[:most], key=design.terms.index):
                 yield from _or_reason(lambda: part(term))  # noqa: B023
         if left_out := [term.name for _, terms, most in groups for term in terms[most:]]:
-            yield Section(text=[f"Left out, as smaller sources: {joined(left_out)}."])
+            yield Section(text=[f"Left out, as smaller sources: {in_prose(left_out)}."])
 
     def _means(self, term: Term) -> Iterator[Item]:
         fit, name = self.fit, term.name
@@ -134,9 +134,9 @@ class _Report:
         yield Section(f"Means of {name}")
         yield Image.of(fit.plot_means(name), f"The means of {name}, over the raw means")
         if len(table) > MOST_NAMED:
-            yield Folded(f"The {len(table):,} means", [_section(table)])
+            yield Folded(f"The {len(table):,} means", [table_section(table)])
             return
-        yield _section(table)
+        yield table_section(table)
         if len(table) <= _MOST_LEVELS_PAIRED:
             pairs = Section(table=fit.contrasts(name), text=[self._contrast_scale()])
             yield Folded(f"Differences between the levels of {name}", [pairs])
@@ -214,12 +214,6 @@ def _or_reason(part: Callable[[], Iterator[Item]]) -> list[Item]:
     except AnovaError as error:
         items.append(Section(notes=[Note("report-omitted", f"Not shown. {error}")]))
     return items
-
-
-def _section(
-    table: pd.DataFrame, title: str | None = None, breaks: list[int] | None = None
-) -> Section:
-    return Section(title, table=table, notes=table.attrs.get("notes", ()), breaks=breaks or ())
 
 
 def _untitled(sections: list[Section]) -> list[Section]:

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from bayesanova.arrays import Floats
-from bayesanova.bayes.posterior import FINITE_KINDS, Posterior
+from bayesanova.bayes.posterior import Posterior, finite_kind
 from bayesanova.bayes.specification import Specification
 from bayesanova.design.design import Design
 from bayesanova.design.printing import stratum_breaks
 from bayesanova.design.variation import level_blocks
-from bayesanova.errors import LimitError, listed, unknown
+from bayesanova.errors import LimitError, listed
 from bayesanova.estimates.quantiles import interval_points
 from bayesanova.linalg.rank import rank
 from bayesanova.tables.numbers import intervals
@@ -28,10 +28,8 @@ def summary_table(design: Design, posterior: Posterior, finite: str, prob: float
 
 def summary_numbers(posterior: Posterior, finite: str, prob: float) -> Floats:
     """Rows × `SUMMARY_COLUMNS`."""
-    if finite not in FINITE_KINDS:
-        raise unknown("kind of s called", finite, FINITE_KINDS)
     rows = posterior.sigma.shape[2]
-    s, sigma = _points(posterior.finite[finite], prob), _points(posterior.sigma, prob)
+    s, sigma = _points(posterior.finite[finite_kind(finite)], prob), _points(posterior.sigma, prob)
     return np.column_stack([s, sigma, *(values[:rows] for values in posterior.diagnostics)])
 
 

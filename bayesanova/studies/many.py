@@ -2,23 +2,24 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesanova.bayes.posterior import FINITE_KINDS
+from bayesanova.arguments import check_run_size, settle_seed, tail_of, whole_number
+from bayesanova.arrays import runs
+from bayesanova.bayes.posterior import finite_kind
 from bayesanova.bayes.progress import Progress
 from bayesanova.bayes.specification import check_priors
 from bayesanova.data.read import open_data, read_table
 from bayesanova.design.build import build_design, columns_needed
 from bayesanova.design.design import Design
 from bayesanova.design.formula import read_formula
-from bayesanova.errors import AnovaError, listed, unknown
-from bayesanova.estimates.scales import tail_of
+from bayesanova.errors import AnovaError, listed
 from bayesanova.notes import Note, warn
 from bayesanova.priors import Prior, Priors
-from bayesanova.results.arguments import check_run_size, settle_seed, whole_number
 from bayesanova.results.preparation import options_from, with_nesting_note
 from bayesanova.studies.each_response import COLUMNS, Job, Outcome
 from bayesanova.studies.responses import read_responses
@@ -75,8 +76,7 @@ def anova_many(
         raise AnovaError(
             f"With many responses the formula has no left side: leave '{written.response}' out."
         )
-    if finite not in FINITE_KINDS:
-        raise unknown("kind of s called", finite, FINITE_KINDS)
+    finite = finite_kind(finite)
     tail_of(prob)
     names = columns_needed(written, options)
     data = open_data(data, names, sheet=sheet)
@@ -94,18 +94,13 @@ def anova_many(
 
     # Responses that lack the same rows go together, so that their design is built once a task.
     columns_in_turn = sorted(columns, key=lambda column: column.missing.tobytes())
-    size = max(1, min(_ROWS_PER_TASK // design.n, -(-len(columns) // 8)))
-    tasks = (partial(job, columns_in_turn[k : k + size]) for k in range(0, len(columns), size))
+    size = min(_ROWS_PER_TASK // design.n, -(-len(columns) // 8))
+    tasks = (partial(job, columns_in_turn[run]) for run in runs(len(columns), size))
     is_long = (
         len(columns) * max(1.0, design.n / 200) * (1 if design.family.is_gaussian else 30) > _LONG
     )
-    outcomes: list[Outcome] = []
-    with Progress("Responses", progress) as bar:
-        bar.expect(len(columns))
-        for done in spread(tasks, n_jobs, is_long):
-            outcomes += done
-            bar.advance(len(done))
-    by_column = dict(zip(columns_in_turn, outcomes, strict=True))
+    outcomes = spread(tasks, len(columns), Progress("Responses", progress), n_jobs, is_long)
+    by_column = dict(zip(columns_in_turn, chain.from_iterable(outcomes), strict=True))
     return _tidy(design, {column.name: by_column[column] for column in columns}, seed)
 
 

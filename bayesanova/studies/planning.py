@@ -14,13 +14,13 @@ import numpy as np
 import pandas as pd
 
 from bayesanova import limits
-from bayesanova.arrays import Floats
+from bayesanova.arguments import settle_seed, whole_number
+from bayesanova.arrays import Floats, runs
 from bayesanova.bayes.progress import Progress
 from bayesanova.design.skeleton import skeleton_of
 from bayesanova.errors import AnovaError, LimitError, listed
 from bayesanova.notes import Note
 from bayesanova.priors import Priors
-from bayesanova.results.arguments import settle_seed, whole_number
 from bayesanova.results.fit import Fit
 from bayesanova.results.preparation import prepare
 from bayesanova.studies.contrasts import Planned, planned_contrasts
@@ -192,17 +192,12 @@ class _Runner:
                 f"{count:,} studies of {self.rows:,} rows are past the limit of "
                 f"{limits.SIMULATED_ROWS:,} simulated rows. Lower simulations=."
             )
-        size = max(1, min(work.per_job, _ENTRIES_PER_JOB // self.rows))
-        sizes = [min(size, count - start) for start in range(0, count, size)]
+        parts = runs(count, min(work.per_job, _ENTRIES_PER_JOB // self.rows))
+        sizes = [part.stop - part.start for part in parts]
         streams = np.random.SeedSequence(self.seed).spawn(len(sizes))
         tasks = (partial(job, *part) for part in zip(streams, sizes, strict=True))
-        results = []
-        with Progress(work.title, self.progress) as bar:
-            bar.expect(count)
-            for done in spread(tasks, self.n_jobs, count * self.rows > work.long_rows):
-                results.append(done)
-                bar.advance(len(done))
-        return np.concatenate(results)
+        bar, is_long = Progress(work.title, self.progress), count * self.rows > work.long_rows
+        return np.concatenate(spread(tasks, count, bar, self.n_jobs, is_long))
 
 
 def _mean_and_error(results: Floats) -> tuple[Floats, Floats]:

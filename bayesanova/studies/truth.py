@@ -128,11 +128,11 @@ def from_fit(design: Design, fit: Fit, effects: Effects | None) -> Truth:
             "fit. State the SDs instead, as in sd={'Residual': 1.5}."
         )
 
-    def flat(draws: Floats) -> Floats:
-        return draws[:, :: posterior.thin].reshape(-1, draws.shape[-1])
-
     known = _stated_effects(design, effects)
-    sigma, s = flat(posterior.sigma), flat(posterior.finite["marginal"])
+    sigma, s = (
+        posterior.with_coefficients(posterior.sigma),
+        posterior.with_coefficients(posterior.finite["marginal"]),
+    )
     wanted = [term for term in design.terms if term.name not in known]
     twins = {term: _twin(term, design, earlier) for term in wanted}
     sds = np.zeros((len(sigma), len(design.row_names)))
@@ -153,13 +153,13 @@ def from_fit(design: Design, fit: Fit, effects: Effects | None) -> Truth:
             coefficients[term.name] = drawn[:, earlier.slices[twins[term].name]][:, found]
             centres[term.name] = twins[term].centre
 
-    names = {twin.name: term.name for term, twin in twins.items()}
+    names = {twin: term.name for term, twin in twins.items()}
     correlations = {
-        frozenset((a, b)): flat(posterior.extras["correlation"])[:, k]
-        for k, pair in enumerate(fit.specification.correlation_names)
-        for (first, a) in names.items()
-        for (second, b) in names.items()
-        if pair == f"{first},{second}"
+        frozenset((names[a], names[b])): posterior.with_coefficients(
+            posterior.extras["correlation"]
+        )[:, k]
+        for k, (a, b) in enumerate(fit.specification.correlated_pairs)
+        if a in names and b in names
     }
     return Truth(design, sds, coefficients, centres, correlations)
 

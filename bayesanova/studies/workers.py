@@ -1,16 +1,19 @@
 """Handing independent tasks to joblib, and so to whichever backend the user has configured."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sized
 from numbers import Integral
 
+from bayesanova.bayes.progress import Progress
 from bayesanova.errors import AnovaError
 
 
-def spread[T](tasks: Iterable[Callable[[], T]], n_jobs: int | None, is_long: bool) -> Iterator[T]:
-    """The tasks' results, in order. Unless told otherwise, long work takes every core.
+def spread[T: Sized](
+    tasks: Iterable[Callable[[], T]], items: int, bar: Progress, n_jobs: int | None, is_long: bool
+) -> list[T]:
+    """The tasks' results, in order, which hold `items` in all.
 
-    Tasks carry their own data. Dask would scatter large arguments to one worker, and lose them
-    with it.
+    Unless told otherwise, long work takes every core. Tasks carry their own data: Dask would
+    scatter large arguments to one worker, and lose them with it.
     """
     from joblib import Parallel, delayed
     from joblib.parallel import get_active_backend
@@ -19,4 +22,10 @@ def spread[T](tasks: Iterable[Callable[[], T]], n_jobs: int | None, is_long: boo
         raise AnovaError(f"n_jobs is a number of workers, or -1 for every core, not {n_jobs!r}.")
     if n_jobs is None and is_long and get_active_backend()[1] is None:
         n_jobs = -1
-    yield from Parallel(n_jobs, return_as="generator")(delayed(task)() for task in tasks)
+    results = []
+    with bar:
+        bar.expect(items)
+        for done in Parallel(n_jobs, return_as="generator")(delayed(task)() for task in tasks):
+            results.append(done)
+            bar.advance(len(done))
+    return results

@@ -49,6 +49,13 @@ class Section:
         return "\n".join(parts)
 
 
+def table_section(
+    table: pd.DataFrame, title: str | None = None, breaks: Sequence[int] = ()
+) -> Section:
+    """A table with the notes that it carries."""
+    return Section(title, table=table, notes=table.attrs.get("notes", ()), breaks=breaks)
+
+
 class Printable:
     """Shows itself in a terminal and in Jupyter, given `sections`."""
 

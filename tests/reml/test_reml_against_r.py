@@ -90,8 +90,6 @@ def test_correlated_slopes(gaps):
     solution = fit.solution
     blups = [solution.coefficients[fit.design.slices[term.name]][0] for term in solution.random]
     assert_allclose(blups, [-12.7695453, 17.4019585], rtol=1e-6)
-    errors = [solution.effect_errors(term)[0] for term in solution.random]
-    assert_allclose(errors, [11.77393861, 3.88521212], rtol=1e-6)
 
 
 def test_crossed_batches():

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from bayesanova.arrays import Floats
 from bayesanova.bayes.specification import Specification, sd_units
 from bayesanova.linalg.compiled import step
-from bayesanova.priors import HalfCauchy, HalfNormal, HalfStudentT, Uniform
+from bayesanova.priors import as_half_t
 
 # The columns of a prior table. UNIT is zero unless the SD shares the pooled scale.
 NU, SCALE, UPPER, UNIT = range(4)
@@ -115,17 +115,8 @@ def prior_table(specification: Specification, names: Sequence[str]) -> tuple[Flo
     table, typical = np.empty((len(names), 4)), np.empty(len(names))
     for row, name in enumerate(names):
         unit = units[name]
-        match specification.sd_priors[name]:
-            case HalfStudentT(nu, scale):
-                table[row] = nu, scale, math.inf, 0
-            case HalfCauchy(scale):
-                table[row] = 1, scale, math.inf, 0
-            case HalfNormal(scale):
-                table[row] = math.inf, scale, math.inf, 0
-            case Uniform(upper):
-                table[row] = math.inf, math.inf, upper, 0
-            case _:
-                table[row] = 1, specification.scale / unit, math.inf, unit
+        own = as_half_t(specification.sd_priors[name])
+        table[row] = (*own, 0) if own else (1, specification.scale / unit, math.inf, unit)
         typical[row] = min(specification.scale / unit, table[row, SCALE], table[row, UPPER])
     return table, typical
 

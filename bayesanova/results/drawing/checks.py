@@ -6,7 +6,6 @@ from matplotlib.figure import Figure
 from bayesanova.design.design import Design
 from bayesanova.design.terms import RESIDUAL, Term
 from bayesanova.errors import AnovaError, listed
-from bayesanova.estimates.residuals import per_trial
 from bayesanova.plots.canvas import Target
 from bayesanova.plots.raw import unpooled_effects
 from bayesanova.plots.residuals import against_fitted, quantiles
@@ -53,7 +52,7 @@ def _has_empty_level(design: Design, term: Term) -> bool:
     if design.family.is_continuous:
         return False
     totals, trials = (np.bincount(term.codes, v) for v in (design.observed.values, design.size))
-    is_full = design.family.support == "successes" and (totals == trials).any()
+    is_full = design.family.is_binomial and (totals == trials).any()
     return bool(is_full or not totals.all())
 
 
@@ -79,12 +78,12 @@ def draw_simulated(result: Result, ax: Target) -> Figure:
     count = int(np.clip(_SIMULATED_VALUES // design.n, 20, 200))
     observed, replicates = design.observed.values, result.estimates.simulate(count)
     axis = design.observed.name
-    if design.family.support == "successes":
+    if design.family.is_binomial:
         axis = event_name(design)
         if np.ptp(design.size) > 0:
             axis = f"proportion of {axis}"
-            observed = per_trial(design.family, observed, design.size)
-            replicates = per_trial(design.family, replicates, design.size)
+            observed = design.family.per_trial(observed, design.size)
+            replicates = design.family.per_trial(replicates, design.size)
     return simulated(observed, replicates, axis=axis, ax=ax)
 
 

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from bayesanova.arguments import option
 from bayesanova.arrays import Floats
-from bayesanova.bayes.posterior import FINITE_KINDS
+from bayesanova.bayes.posterior import finite_kind
 from bayesanova.checks.priors import sd_log_prior
 from bayesanova.design.design import Design
 from bayesanova.design.terms import RESIDUAL
 from bayesanova.errors import AnovaError, listed, unknown
-from bayesanova.estimates.scales import option
+from bayesanova.estimates.grid import Names
 from bayesanova.plots.canvas import Target, axes_in
 from bayesanova.plots.display import Sources, display
 from bayesanova.plots.priors import priors
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from bayesanova.results.fit import Fit
     from bayesanova.results.mixed_model import MixedModel
 
-type Names = str | Sequence[str] | None
 
 _MOST_TRACES = 8
 
@@ -36,7 +36,7 @@ _MOST_TRACES = 8
 def draw_display(fit: Fit, kind: str, finite: str, marks: bool, ax: Target) -> Figure:
     design, posterior = fit.design, fit.posterior
     kind = option("kind of display", kind, ("both", "finite", "super"))
-    which = FINITE_KINDS[FINITE_KINDS.index(option("kind of s", finite, FINITE_KINDS))]
+    which = finite_kind(finite)
     require_sources(design)
     names = list(design.row_names)
     strata = [term.stratum for term in design.terms]

@@ -1,10 +1,25 @@
-"""Checks on the numbers that users pass to the samplers."""
+"""Checks on the plain arguments that several public functions share."""
 
 import secrets
-from numbers import Integral
+from collections.abc import Sequence
+from numbers import Integral, Real
 
 from bayesanova import limits
-from bayesanova.errors import AnovaError, LimitError
+from bayesanova.errors import AnovaError, LimitError, unknown
+
+
+def option(kind: str, value: object, choices: Sequence[str]) -> str:
+    """One of `choices`, in any case."""
+    if str(value).casefold() not in choices:
+        raise unknown(kind, value, choices)
+    return str(value).casefold()
+
+
+def tail_of(prob: float) -> float:
+    """The probability on each side of a central interval."""
+    if not (isinstance(prob, Real) and 0 < prob < 1):
+        raise AnovaError(f"prob must lie between 0 and 1, such as 0.95; it is {prob!r}.")
+    return (1 - prob) / 2
 
 
 def whole_number(name: str, value: object, least: int) -> int:
