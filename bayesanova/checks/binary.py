@@ -5,8 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
-from bayesanova.checks.calibration import Symptom, finding
 from bayesanova.checks.replicates import Replicates
+from bayesanova.checks.symptoms import Symptom, finding
 from bayesanova.linalg.blocks import cross, parents, sparse
 
 _MOST_FACTORS = 8

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bayesanova.bayes.posterior import Posterior
-from bayesanova.checks.calibration import finding
+from bayesanova.checks.symptoms import finding
 from bayesanova.design.design import Design
 from bayesanova.errors import listed
 from bayesanova.notes import Note

@@ -6,12 +6,12 @@ from typing import Self
 import pandas as pd
 
 from bayesanova.checks import binary, serial, shape, spread
-from bayesanova.checks.calibration import THRESHOLD, Symptom, adjusted_p, stands_out
 from bayesanova.checks.convergence import convergence
 from bayesanova.checks.priors import leaning
 from bayesanova.checks.replicates import Replicates, replicate
+from bayesanova.checks.symptoms import THRESHOLD, Symptom, adjusted_p, stands_out
 from bayesanova.estimates.base import Estimates
-from bayesanova.estimates.drawn import Drawn
+from bayesanova.estimates.from_posterior import PosteriorEstimates
 from bayesanova.linalg.threads import blas_threads_for
 from bayesanova.notes import Note
 from bayesanova.tables.sections import Printable, Section
@@ -75,7 +75,7 @@ def check(estimates: Estimates) -> Findings:
     tested = _tested(data)
     findings = _reported(tested)
     rows = None
-    if isinstance(estimates, Drawn) and estimates.design.row_names:
+    if isinstance(estimates, PosteriorEstimates) and estimates.design.row_names:
         mixing, unmixed = convergence(estimates.design, estimates.posterior)
         leans, leaned = leaning(estimates.specification, estimates.posterior)
         rows = mixing.join(leans.round(2)).rename_axis("source")

@@ -8,7 +8,7 @@ import pandas as pd
 from bayesanova.arrays import Floats
 from bayesanova.bayes.posterior import Posterior
 from bayesanova.bayes.specification import Specification
-from bayesanova.checks.calibration import finding
+from bayesanova.checks.symptoms import finding
 from bayesanova.notes import Note
 from bayesanova.priors import (
     HalfCauchy,

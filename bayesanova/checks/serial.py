@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesanova.arrays import Floats
-from bayesanova.checks.calibration import Symptom, finding
 from bayesanova.checks.replicates import Replicates
+from bayesanova.checks.symptoms import Symptom, finding
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Factor, Term
 from bayesanova.estimates.nesting import factor_names

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesanova.arrays import Floats
-from bayesanova.checks.calibration import Symptom, finding
 from bayesanova.checks.replicates import Replicates
 from bayesanova.checks.spread import HEAVY_TAILS, log_or_root
+from bayesanova.checks.symptoms import Symptom, finding
 from bayesanova.tables.numbers import number
 
 # The share of rows at an extreme value that shows it to be a floor or a ceiling.

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesanova.arrays import Floats
-from bayesanova.checks.calibration import Symptom, finding, stands_out
 from bayesanova.checks.replicates import Replicates
+from bayesanova.checks.symptoms import Symptom, finding, stands_out
 from bayesanova.design.terms import Factor
 from bayesanova.linalg.blocks import Block, parents, sparse
 from bayesanova.notes import Note

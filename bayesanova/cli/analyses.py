@@ -115,7 +115,7 @@ def _fit(arguments: Namespace, data: Any, output: Output) -> None:
 
 
 def _cross_check(result: ba.Fit) -> list[Section]:
-    from bayesanova.results.cross_check import cross_check_sections
+    from bayesanova.results.bayesian.cross_check import cross_check_sections
 
     try:
         return cross_check_sections(result)

@@ -57,7 +57,7 @@ def predict(
     else:
         back = scales.to_response(design, scale)
         table = estimates.summarise(rows, prob).take(places)
-        table[scales.LIMITS] += new.offset[:, None]
+        table[scales.INTERVAL_COLUMNS] += new.offset[:, None]
     table = scales.transformed(table, back)
     aligned = pd.DataFrame(_aligned(table.to_numpy(), new.kept), new.index, table.columns)
     aligned.attrs = table.attrs

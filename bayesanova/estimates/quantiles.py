@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayesanova.arguments import tail_of
 from bayesanova.arrays import Floats, runs
-from bayesanova.estimates.scales import LIMITS
+from bayesanova.estimates.scales import INTERVAL_COLUMNS
 
 # A table is computed from about this many values, but never from fewer draws than this.
 _VALUES = 40_000_000
@@ -44,4 +44,4 @@ def interval_table(
         points = interval_points(draws, prob)
         inside = [((draws > low) & (draws < high)).mean(axis=1) for low, high in regions.values()]
         tables.append(np.column_stack([points, *inside]))
-    return pd.DataFrame(np.vstack(tables), columns=[*LIMITS, *regions])
+    return pd.DataFrame(np.vstack(tables), columns=[*INTERVAL_COLUMNS, *regions])

@@ -15,7 +15,7 @@ from bayesanova.notes import Note
 
 type Transform = Callable[[Any], Any]
 
-LIMITS = ["estimate", "low", "high"]
+INTERVAL_COLUMNS = ["estimate", "low", "high"]
 
 
 def untransform(design: Design) -> Transform | None:
@@ -65,7 +65,7 @@ def transformed(table: pd.DataFrame, back: Transform | None) -> pd.DataFrame:
     if back is None:
         return table
     with np.errstate(over="ignore"):
-        changed = {name: back(table[name].to_numpy()) for name in LIMITS}
+        changed = {name: back(table[name].to_numpy()) for name in INTERVAL_COLUMNS}
     if "se" in table:
         se = table["se"].to_numpy()
         changed["se"] = se * slope(back, table["estimate"].to_numpy(), se)

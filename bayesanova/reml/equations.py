@@ -15,8 +15,8 @@ import numpy as np
 from scipy.linalg.lapack import dpotrs
 
 from bayesanova.arrays import Floats
-from bayesanova.linalg.cholesky import Cholesky, Inverse
-from bayesanova.linalg.cholesky_products import Products, turn_columns
+from bayesanova.linalg.cholesky.factor import Cholesky, Inverse
+from bayesanova.linalg.cholesky.products import Products, turn_columns
 from bayesanova.reml.cone import pack, spectrum, turned_axes
 from bayesanova.reml.model import Model
 

@@ -11,7 +11,7 @@ from bayesanova.reml.laplace import Laplace
 from bayesanova.reml.model import Model
 from bayesanova.reml.solution import Solution
 
-FAMILIES = ("gaussian", "binomial", "poisson")
+LIKELIHOOD_FAMILIES = ("gaussian", "binomial", "poisson")
 
 
 def fit_likelihood(
@@ -60,7 +60,7 @@ def _fit_gaussian(model: Model, restricted: bool) -> Solution:
 
 
 def _require_supported(design: Design) -> None:
-    if design.family.name not in FAMILIES:
+    if design.family.name not in LIKELIHOOD_FAMILIES:
         raise AnovaError(
             f"There is no likelihood fit for the family '{design.family.name}', only for "
             "'gaussian', 'binomial' and 'poisson'. Use ba.anova."

@@ -11,7 +11,7 @@ from bayesanova.arrays import Bools, Floats, Ints, end_to_end
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Term
 from bayesanova.linalg.blocks import Block, constant, parents
-from bayesanova.linalg.cholesky_products import gram_of
+from bayesanova.linalg.cholesky.products import gram_of
 from bayesanova.linalg.span import independent_columns
 
 # A slope's column is rounding error when less than this share of its squared length is left.

@@ -13,8 +13,8 @@ from bayesanova.design.design import Design
 from bayesanova.design.terms import Term
 from bayesanova.errors import LimitError
 from bayesanova.linalg.blocks import Block, parents
-from bayesanova.linalg.cholesky_pattern import Pattern
-from bayesanova.linalg.cholesky_products import Products
+from bayesanova.linalg.cholesky.pattern import Pattern
+from bayesanova.linalg.cholesky.products import Products
 from bayesanova.reml.cone import Cone, pack, units
 from bayesanova.reml.fixed import FixedPart, combine
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesanova.arrays import Floats, runs
-from bayesanova.linalg.cholesky import quadratic_forms
+from bayesanova.linalg.cholesky.factor import quadratic_forms
 from bayesanova.reml.cone import unit_diagonal
 from bayesanova.reml.gaussian import Gaussian
 from bayesanova.reml.laplace import Laplace

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesanova.arrays import Bools, Floats
 from bayesanova.design.design import Design
-from bayesanova.linalg.cholesky_products import gram_of
+from bayesanova.linalg.cholesky.products import gram_of
 from bayesanova.linalg.span import independent_columns
 from bayesanova.reml.fixed import FixedPart, combine
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesanova.arrays import Bools, Floats, Ints, runs
 from bayesanova.design.terms import RESIDUAL, Term
-from bayesanova.linalg.cholesky import quadratic_forms
+from bayesanova.linalg.cholesky.factor import quadratic_forms
 from bayesanova.linalg.threads import blas_threads_for
 from bayesanova.notes import Note
 from bayesanova.reml.cone import spectrum

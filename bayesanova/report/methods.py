@@ -48,7 +48,7 @@ def in_prose(words: Iterable[str], most: int = 8) -> str:
     return joined(items)
 
 
-def prior_table(specification: Specification) -> pd.DataFrame:
+def priors_in_words(specification: Specification) -> pd.DataFrame:
     """Every prior of the model: on what it stands, and what it is."""
     design = specification.design
     rows = [(INTERCEPT, "value at the covariates' means" if design.covariates else "value")]

@@ -99,10 +99,10 @@ class ClassicalAnova(Pictures):
 
     @cached_property
     def estimates(self) -> Estimates:
-        from bayesanova.estimates.normal import Normal
+        from bayesanova.estimates.from_likelihood import LikelihoodEstimates
         from bayesanova.reml.fitting import fit_likelihood
 
-        return Normal(fit_likelihood(self.design, "reml"))
+        return LikelihoodEstimates(fit_likelihood(self.design, "reml"))
 
     def _test_p(self, term: Term) -> float | None:
         p = float(self.table.loc[term.name, "p"])

@@ -13,11 +13,11 @@ from bayesanova.design.sameness import require_same_response
 from bayesanova.errors import AnovaError, listed
 from bayesanova.notes import Note, warn
 from bayesanova.reml.fitting import fit_likelihood
-from bayesanova.reml.nesting import is_nested, same_fixed_part
+from bayesanova.reml.relations import is_nested, same_fixed_part
 from bayesanova.results.mixed_model import MixedModel
 
 if TYPE_CHECKING:
-    from bayesanova.results.fit import Fit
+    from bayesanova.results.bayesian.fit import Fit
 
 
 def compare(results: Mapping[str, Fit] | Mapping[str, MixedModel]) -> pd.DataFrame:
@@ -48,7 +48,7 @@ def compare(results: Mapping[str, Fit] | Mapping[str, MixedModel]) -> pd.DataFra
 
 def _by_loo(results: Mapping[str, Any]) -> pd.DataFrame:
     from bayesanova.bayes.loo import compare_fits
-    from bayesanova.results.fit import Fit
+    from bayesanova.results.bayesian.fit import Fit
 
     if others := [name for name, fit in results.items() if not isinstance(fit, Fit)]:
         raise AnovaError(

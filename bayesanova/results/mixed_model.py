@@ -17,13 +17,16 @@ from bayesanova.design.terms import RESIDUAL
 from bayesanova.errors import AnovaError, LimitError, unknown
 from bayesanova.notes import Note, warn
 from bayesanova.reml.fitting import fit_likelihood
-from bayesanova.results.pictures import MixedPictures
+from bayesanova.results.pictures import Pictures
 from bayesanova.results.preparation import prepare
 from bayesanova.tables.sections import Section
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from bayesanova.design.terms import Term
     from bayesanova.estimates.base import Estimates
+    from bayesanova.plots.canvas import Target
     from bayesanova.reml.solution import Solution
     from bayesanova.reml.term_tests import TermTests
 
@@ -73,7 +76,7 @@ def mixed_model(
     return MixedModel(solution)
 
 
-class MixedModel(MixedPictures):
+class MixedModel(Pictures):
     """A likelihood fit.
 
     method:    "reml" or "ml".
@@ -120,9 +123,9 @@ class MixedModel(MixedPictures):
 
     @cached_property
     def estimates(self) -> Estimates:
-        from bayesanova.estimates.normal import Normal
+        from bayesanova.estimates.from_likelihood import LikelihoodEstimates
 
-        return Normal(self.solution)
+        return LikelihoodEstimates(self.solution)
 
     def summary(self) -> pd.DataFrame:
         """`levels, variance, sd` for each random row and the residual.
@@ -255,6 +258,20 @@ class MixedModel(MixedPictures):
             (name, *point) for name in names for point in Profile(self.solution, name).curve()
         ]
         return pd.DataFrame(points, columns=["source", "sd", "deviance"])
+
+    def plot_profile(
+        self, terms: str | Sequence[str] | None = None, *, ax: Target = None
+    ) -> Figure:
+        """The likelihood profile of each SD, or of those in `terms`, with its 95% cut.
+
+        >>> import bayesanova as ba
+        >>> fit = ba.mixed_model("yield ~ (1 | batch)", ba.datasets.load("dyestuff"))
+        >>> [ax.get_title("left") for ax in fit.plot_profile().axes]
+        ['batch', 'Residual']
+        """
+        from bayesanova.results.drawing.variances import draw_profile
+
+        return draw_profile(self, terms, ax)
 
     @cached_property
     def _profiled(self) -> list[str]:

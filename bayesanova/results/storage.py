@@ -32,7 +32,7 @@ from bayesanova.files import replacing
 from bayesanova.results.preparation import with_nesting_note
 
 if TYPE_CHECKING:
-    from bayesanova.results.fit import Fit
+    from bayesanova.results.bayesian.fit import Fit
 
 FORMAT = 1
 _GROUP = "bayesanova"

@@ -24,7 +24,7 @@ from bayesanova.estimates.quantiles import interval_points
 from bayesanova.estimates.shares import share_draws
 from bayesanova.notes import Note
 from bayesanova.priors import Priors
-from bayesanova.results.summary import SUMMARY_COLUMNS, row_sizes, summary_numbers
+from bayesanova.results.bayesian.summary import SUMMARY_COLUMNS, row_sizes, summary_numbers
 
 COLUMNS = ("n", "levels", "df", *SUMMARY_COLUMNS, "share", "share_low", "share_high")
 # The name under which each response in turn joins the design's table.

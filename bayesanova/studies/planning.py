@@ -21,7 +21,7 @@ from bayesanova.design.skeleton import skeleton_of
 from bayesanova.errors import AnovaError, LimitError, listed
 from bayesanova.notes import Note
 from bayesanova.priors import Priors
-from bayesanova.results.fit import Fit
+from bayesanova.results.bayesian.fit import Fit
 from bayesanova.results.preparation import prepare
 from bayesanova.studies.contrasts import Planned, planned_contrasts
 from bayesanova.studies.rejection import Study

@@ -21,7 +21,7 @@ from bayesanova.errors import AnovaError, listed
 from bayesanova.linalg.span import Span
 
 if TYPE_CHECKING:
-    from bayesanova.results.fit import Fit
+    from bayesanova.results.bayesian.fit import Fit
 
 type Effects = Mapping[str, Any]
 

@@ -6,7 +6,7 @@ import pytest
 
 import bayesanova as ba
 from bayesanova.checks import replicates
-from bayesanova.checks.calibration import Symptom, adjusted_p
+from bayesanova.checks.symptoms import Symptom, adjusted_p
 from tests import reference
 
 NESTED = "y ~ treat + (1 | patch)"

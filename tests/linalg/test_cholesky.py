@@ -5,11 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
 
-from bayesanova.linalg import cholesky_pattern
 from bayesanova.linalg.blocks import Block, constant, renumber, sparse
-from bayesanova.linalg.cholesky import Cholesky, Inverse
-from bayesanova.linalg.cholesky_pattern import Pattern
-from bayesanova.linalg.cholesky_products import Products, turn_columns
+from bayesanova.linalg.cholesky import pattern as cholesky_pattern
+from bayesanova.linalg.cholesky.factor import Cholesky, Inverse
+from bayesanova.linalg.cholesky.pattern import Pattern
+from bayesanova.linalg.cholesky.products import Products, turn_columns
 
 ROWS = 150
 

@@ -11,7 +11,7 @@ from matplotlib import pyplot
 
 import bayesanova as ba
 from bayesanova.errors import LimitError
-from bayesanova.report.methods import prior_table
+from bayesanova.report.methods import priors_in_words
 from bayesanova.tables.numbers import interval
 from tests import model_cases
 from tests.drawn import page_pictures, page_text
@@ -143,7 +143,7 @@ def test_a_pymc_prior_is_named():
     import pymc as pm
 
     priors = {"a": pm.Exponential.dist(2)}
-    table = prior_table(model_cases.specification("y ~ a", priors=priors))
+    table = priors_in_words(model_cases.specification("y ~ a", priors=priors))
     assert table.loc[("a", "σ"), "prior"] == "PyMC's Exponential [as specified]"
 
 

@@ -9,7 +9,7 @@ import bayesanova as ba
 from bayesanova.classical.moments import balanced_reml
 from bayesanova.design.skeleton import skeleton_of
 from bayesanova.reml.fitting import fit_likelihood
-from bayesanova.results import cross_check
+from bayesanova.results.bayesian import cross_check
 from bayesanova.tables.sections import as_text
 from tests import reference
 

@@ -22,11 +22,11 @@ from bayesanova.plots.canvas import Target, axes_in
 from bayesanova.plots.display import Sources, display
 from bayesanova.plots.priors import priors
 from bayesanova.plots.rows import POINTS
+from bayesanova.results.bayesian.summary import row_sizes
 from bayesanova.results.drawing.wording import sd_axis
-from bayesanova.results.summary import row_sizes
 
 if TYPE_CHECKING:
-    from bayesanova.results.fit import Fit
+    from bayesanova.results.bayesian.fit import Fit
     from bayesanova.results.mixed_model import MixedModel
 
 

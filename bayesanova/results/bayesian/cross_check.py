@@ -22,13 +22,13 @@ from bayesanova.design.printing import stratum_breaks
 from bayesanova.design.skeleton import Skeleton, skeleton_of
 from bayesanova.errors import AnovaError, LimitError
 from bayesanova.notes import Note
-from bayesanova.reml.fitting import FAMILIES, fit_likelihood
-from bayesanova.results.differences import differences
+from bayesanova.reml.fitting import LIKELIHOOD_FAMILIES, fit_likelihood
+from bayesanova.results.bayesian.differences import differences
 from bayesanova.tables.numbers import intervals, number
 from bayesanova.tables.sections import Section
 
 if TYPE_CHECKING:
-    from bayesanova.results.fit import Fit
+    from bayesanova.results.bayesian.fit import Fit
 
 # Each part is left out if an estimate from the design's sizes says that it would take longer.
 _SECONDS = 5.0
@@ -52,7 +52,7 @@ def cross_check(fit: Fit) -> pd.DataFrame:
     design, summary = fit.design, fit.summary()
     parts = _Parts(design, {"df": summary["df"].to_dict()})
     skeleton = _add_df(parts)
-    if design.family.name not in FAMILIES or design.sigma_by is not None:
+    if design.family.name not in LIKELIHOOD_FAMILIES or design.sigma_by is not None:
         parts.notes.append(_no_counterpart(design))
     elif design.family.is_gaussian:
         _add_gaussian(parts, skeleton)

@@ -23,16 +23,16 @@ from bayesanova.files import replacing
 from bayesanova.notes import Note
 from bayesanova.plots.canvas import canvas, offscreen
 from bayesanova.plots.rows import MOST_NAMED
-from bayesanova.report.methods import in_prose, methods, prior_table
+from bayesanova.report.methods import in_prose, methods, priors_in_words
 from bayesanova.report.outcome import Tables, results
 from bayesanova.report.page import Chapter, Folded, Image, Item, Prose, page_style, render
-from bayesanova.results.cross_check import cross_check_sections
+from bayesanova.results.bayesian.cross_check import cross_check_sections
 from bayesanova.results.drawing.variances import require_sources
 from bayesanova.results.drawing.wording import mean_axis
 from bayesanova.tables.sections import Section, table_section
 
 if TYPE_CHECKING:
-    from bayesanova.results.fit import Fit
+    from bayesanova.results.bayesian.fit import Fit
 
 _MOST_FACTORS = 6
 _MOST_INTERACTIONS = 3
@@ -167,7 +167,7 @@ class _Report:
         if self.fit.posterior.sampler == "external":
             yield Section(text=["The draws were made elsewhere, under that model's own priors."])
             return
-        yield Section(table=prior_table(self.fit.specification))
+        yield Section(table=priors_in_words(self.fit.specification))
         if self.fit.specification.sd_priors:
             yield Image.of(self.fit.plot_priors(), "The prior and posterior of each σ")
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesanova.arrays import Floats
 from bayesanova.linalg.blocks import Block
-from bayesanova.linalg.cholesky_pattern import Link, Pattern
+from bayesanova.linalg.cholesky.pattern import Link, Pattern
 from bayesanova.linalg.span import cross_product
 
 # Up to this many products of a row's entries, one pass over them all beats one for each pair.

@@ -12,7 +12,7 @@ from bayesanova.notes import Note
 from bayesanova.tables.numbers import number
 
 if TYPE_CHECKING:
-    from bayesanova.results.fit import Fit
+    from bayesanova.results.bayesian.fit import Fit
 
 # Relative gaps worth a sentence: between two point estimates, and between one and a median.
 _POINT_GAP, _MEDIAN_GAP = 0.02, 0.15

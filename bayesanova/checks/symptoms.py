@@ -1,4 +1,4 @@
-"""One overall threshold for many statistics, by Westfall and Young's smallest p."""
+"""Symptoms of misfit, and one threshold for them all by Westfall and Young's smallest p."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -12,7 +12,7 @@ from bayesanova.errors import AnovaError, unknown
 from bayesanova.linalg.threads import blas_threads_for
 from bayesanova.notes import warn
 from bayesanova.priors import Priors
-from bayesanova.results.fit import Fit
+from bayesanova.results.bayesian.fit import Fit
 from bayesanova.results.preparation import prepare
 
 _SAMPLERS = ("auto", "collapsed", "nuts")

@@ -12,15 +12,21 @@ from bayesanova.bayes.posterior import Posterior
 from bayesanova.bayes.remarks import prior_notes, sampling_notes
 from bayesanova.bayes.specification import Specification
 from bayesanova.design.printing import design_sections
-from bayesanova.results import summary
-from bayesanova.results.pictures import FitPictures
+from bayesanova.results.bayesian import summary
+from bayesanova.results.pictures import Pictures
 from bayesanova.tables.sections import Section
 
 if TYPE_CHECKING:
-    from bayesanova.estimates.drawn import Drawn
+    from collections.abc import Sequence
+    from pathlib import Path
+
+    from matplotlib.figure import Figure
+
+    from bayesanova.estimates.from_posterior import PosteriorEstimates
+    from bayesanova.plots.canvas import Target
 
 
-class Fit(FitPictures):
+class Fit(Pictures):
     """The posterior of a hierarchical ANOVA. Print it for the table, or call `plot()`.
 
     >>> import bayesanova as ba
@@ -49,10 +55,10 @@ class Fit(FitPictures):
         return summary.marginal_rows(self.design)
 
     @cached_property
-    def estimates(self) -> Drawn:
-        from bayesanova.estimates.drawn import Drawn
+    def estimates(self) -> PosteriorEstimates:
+        from bayesanova.estimates.from_posterior import PosteriorEstimates
 
-        return Drawn(self.specification, self.posterior)
+        return PosteriorEstimates(self.specification, self.posterior)
 
     @cached_property
     def idata(self) -> Any:
@@ -94,7 +100,7 @@ class Fit(FitPictures):
 
     @cached_property
     def _cross_check(self) -> pd.DataFrame:
-        from bayesanova.results.cross_check import cross_check
+        from bayesanova.results.bayesian.cross_check import cross_check
 
         return cross_check(self)
 
@@ -117,6 +123,79 @@ class Fit(FitPictures):
         ['estimate', 'low', 'high']
         """
         return self.estimates.icc(prob)
+
+    def plot(
+        self,
+        kind: str = "both",
+        finite: str = "projected",
+        ax: Target = None,
+        *,
+        marks: bool = False,
+    ) -> Figure:
+        """Gelman's display: each source's SD, with its median and 50% and 95% intervals.
+
+        `kind` is "finite" for s, "super" for σ, or "both"; `finite` is as in `summary`. For both,
+        `ax` may be a pair of axes, or one that they share. `marks=True` adds the REML and moment
+        estimates of `cross_check`.
+
+        >>> import bayesanova as ba
+        >>> fit = ba.anova("yield ~ (1 | batch)", ba.datasets.load("dyestuff"), seed=1)
+        >>> [ax.get_title("left") for ax in fit.plot().axes]
+        ['Finite population, s', 'Superpopulation, σ']
+        """
+        from bayesanova.results.drawing.variances import draw_display
+
+        return draw_display(self, kind, finite, marks, ax)
+
+    def plot_shares(self, *, prob: float = 0.95, ax: Target = None) -> Figure:
+        """Each source's share of the variance, with its interval.
+
+        >>> import bayesanova as ba
+        >>> fit = ba.anova("yield ~ (1 | batch)", ba.datasets.load("dyestuff"), seed=1)
+        >>> fit.plot_shares().axes[0].get_xlabel()
+        'share of the variance'
+        """
+        from bayesanova.plots.shares import shares
+
+        return shares(self.shares(prob=prob), prob, ax)
+
+    def plot_priors(self, terms: str | Sequence[str] | None = None, *, ax: Target = None) -> Figure:
+        """The prior of each σ, or of those in `terms`, beside its posterior.
+
+        >>> import bayesanova as ba
+        >>> fit = ba.anova("yield ~ (1 | batch)", ba.datasets.load("dyestuff"), seed=1)
+        >>> [label.get_text() for label in fit.plot_priors("batch").axes[0].get_yticklabels()]
+        ['batch']
+        """
+        from bayesanova.results.drawing.variances import draw_priors
+
+        return draw_priors(self, terms, ax)
+
+    def plot_trace(self, terms: str | Sequence[str] | None = None, *, ax: Target = None) -> Figure:
+        """ArviZ's trace plot of each σ in `terms`; by default, of those that mixed most slowly.
+
+        >>> import bayesanova as ba
+        >>> fit = ba.anova("yield ~ (1 | batch)", ba.datasets.load("dyestuff"), seed=1)
+        >>> len(fit.plot_trace().axes)
+        2
+        """
+        from bayesanova.results.drawing.variances import draw_trace
+
+        return draw_trace(self, terms, ax)
+
+    def report(self, path: str | PathLike[str]) -> Path:
+        """Write the whole analysis as one HTML file that opens offline, and return its path.
+
+        >>> import tempfile
+        >>> import bayesanova as ba
+        >>> fit = ba.anova("yield ~ (1 | batch)", ba.datasets.load("dyestuff"), seed=1)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     "Methods and results" in fit.report(f"{folder}/dye.html").read_text("utf-8")
+        True
+        """
+        from bayesanova.results.bayesian.reporting import write_report
+
+        return write_report(self, path)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit, with its data, as one netCDF file for `ba.load` or ArviZ.

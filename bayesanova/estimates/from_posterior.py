@@ -26,7 +26,7 @@ _DRAWS_AT_ONCE = 16
 _VALUES_AT_ONCE = 2**16
 
 
-class Drawn(Estimates):
+class PosteriorEstimates(Estimates):
     """Every estimate is computed draw by draw, and summarised by its median and quantiles."""
 
     centred = True

@@ -9,8 +9,8 @@ from scipy.linalg.lapack import dpotrf, dpotri, dpotrs, dtrtrs
 
 from bayesanova.arrays import Floats
 from bayesanova.linalg.blocks import Block
-from bayesanova.linalg.cholesky_pattern import Edge, Link
-from bayesanova.linalg.cholesky_products import Products
+from bayesanova.linalg.cholesky.pattern import Edge, Link
+from bayesanova.linalg.cholesky.products import Products
 
 
 class Cholesky:

@@ -44,7 +44,7 @@ class _Moments(NamedTuple):
         return pd.DataFrame(columns | {"se": self.se, "df": self.df})
 
 
-class Normal(Estimates):
+class LikelihoodEstimates(Estimates):
     """A combination that cannot be estimated is missing. New random levels add their variance."""
 
     centred = False

@@ -1,0 +1,1 @@
+"""A blocked Cholesky factorisation: the `pattern`, the `products` on it, and their `factor`."""

@@ -1,0 +1,1 @@
+"""`anova` and its `Fit`: the table, the cross-check, the report and the saved file."""
