@@ -26,6 +26,6 @@ def model() -> pm.Model:
 
 
 if __name__ == "__main__":
-    idata = pm.sample(model=model(), chains=4, target_accept=0.92, random_seed=1)
+    idata = pm.sample(model=model(), chains=4, target_accept=0.9, random_seed=1)
     print(ba.from_draws(FORMULA, data(), idata))
     print(f"Median ratio of the SDs: {float(idata.posterior['ratio'].median()):.2f}")

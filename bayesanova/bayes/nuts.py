@@ -32,8 +32,8 @@ from bayesanova.bayes.trace import from_idata, needed_names
 from bayesanova.bayes.variables import POOLED_SCALE, Variables
 from bayesanova.errors import AnovaError, LimitError
 
-TUNING = 500
-TARGET_ACCEPT = 0.92
+TUNING = 400
+TARGET_ACCEPT = 0.9
 # Over all chains.
 FIRST_DRAWS, MOST_DRAWS = 4_000, 40_000
 # Below this many rows × terms a gradient is quicker than handing the GIL to another thread.

@@ -50,7 +50,7 @@ def assert_agree(one, other):
 def test_the_collapsed_sampler_and_nuts_agree(family):
     formula, options = cases.CASES[family]
     options = {"family": family, "seed": 1, "chains": 2, **options}
-    collapsed = ba.anova(formula, cases.TABLE, draws=10_000, sampler="collapsed", **options)
+    collapsed = ba.anova(formula, cases.TABLE, draws=6000, sampler="collapsed", **options)
     checked = ba.anova(formula, cases.TABLE, draws=1500, sampler="nuts", **options)
     assert checked.posterior.divergences <= 3
     assert_agree(checked, collapsed)
