@@ -15,6 +15,8 @@ COEFFICIENT_BYTES = 256 * 2**20
 # The draws of sigma and s are never thinned, so their size is capped instead.
 DRAW_BYTES = 1024 * 2**20
 CHAINS = 256
+# Over all chains. Ranking one parameter's draws for R-hat takes many times their own size.
+DRAWS = 2_000_000
 # With more, the draws that fit in DRAW_BYTES are too few to converge.
 SIGMA_BY_LEVELS = 5_000
 # Rows in a table of means, and in a table of all pairs.
@@ -29,4 +31,4 @@ SIMULATED_ROWS = 10**9
 
 def draws(chains: int, rows: int) -> int:
     """The most draws in a chain: each holds a sigma and three kinds of s for every row."""
-    return DRAW_BYTES // (32 * chains * (rows + 1))
+    return min(DRAWS, DRAW_BYTES // (32 * (rows + 1))) // chains
