@@ -1,4 +1,4 @@
-"""Names for the array types used throughout, and the two ways in which an axis is cut up."""
+"""Names for the array types used throughout, and how things are laid out along an axis."""
 
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
@@ -29,3 +29,15 @@ def runs(count: int, length: int) -> list[slice]:
     """
     step = max(1, length)
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def correlation_matrices(pairs: Floats, size: int) -> Floats:
+    """The matrices whose correlations lie along the last axis, in the order of `combinations`.
+
+    >>> correlation_matrices(np.array([0.5]), 2).tolist()
+    [[1.0, 0.5], [0.5, 1.0]]
+    """
+    first, second = np.triu_indices(size, 1)
+    matrices = np.ones((*pairs.shape[:-1], size, size))
+    matrices[..., first, second] = matrices[..., second, first] = pairs
+    return matrices

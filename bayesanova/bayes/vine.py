@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesanova.arrays import Floats
+from bayesanova.arrays import Floats, correlation_matrices
 
 type Triangle = list[list[Any]]
 
@@ -49,8 +49,6 @@ def correlations(lower: Triangle) -> list[Any]:
 def partials(pairs: Floats, terms: int) -> Floats:
     """The partial correlations, from the correlations along the last axis."""
     first, second = np.triu_indices(terms, 1)
-    matrix = np.tile(np.eye(terms), (*pairs.shape[:-1], 1, 1))
-    matrix[..., second, first] = matrix[..., first, second] = pairs
-    lower = np.linalg.cholesky(matrix)
+    lower = np.linalg.cholesky(correlation_matrices(pairs, terms))
     left = np.cumsum(lower[..., ::-1] ** 2, axis=-1)[..., ::-1]
     return np.asarray(lower[..., second, first] / np.sqrt(left[..., second, first]))

@@ -1,4 +1,8 @@
-"""Small published experiments, one for each common design."""
+"""Small published experiments, one for each common design.
+
+>>> "oats" in names()
+True
+"""
 
 from __future__ import annotations
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
-from bayesanova.arrays import Floats, Ints, runs
+from bayesanova.arrays import Floats, Ints, correlation_matrices, runs
 from bayesanova.bayes.posterior import Posterior
 from bayesanova.bayes.specification import Specification
 from bayesanova.design.new_rows import NewRows, own_rows
@@ -202,9 +203,8 @@ class PosteriorEstimates(Estimates):
 
     def _correlation(self, bar: tuple[Term, ...]) -> Floats:
         """Draws of the correlation matrix of one bar's batches."""
-        matrix = np.tile(np.eye(len(bar)), (len(self._sigma), 1, 1))
-        for i, j in zip(*np.triu_indices(len(bar), 1), strict=True):
-            place = self.specification.correlated_pairs.index((bar[i], bar[j]))
-            draws = self.posterior.with_coefficients(self.posterior.extras["correlation"])[:, place]
-            matrix[:, i, j] = matrix[:, j, i] = draws * (1 - 1e-12)
-        return matrix
+        places = [self.specification.correlated_pairs.index(pair) for pair in combinations(bar, 2)]
+        if not places:
+            return np.ones((len(self._sigma), 1, 1))
+        draws = self.posterior.with_coefficients(self.posterior.extras["correlation"])
+        return correlation_matrices(draws[:, places] * (1 - 1e-12), len(bar))

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesanova.arrays import Floats, Ints
+from bayesanova.estimates.raw import Raw
 from bayesanova.plots import style
 from bayesanova.plots.canvas import Target, canvas
-from bayesanova.plots.raw import Raw, thinned
-from bayesanova.plots.rows import MOST_NAMED, Rows, bars, dots, segments
+from bayesanova.plots.rows import MOST_NAMED, Rows, bars, dots, segments, subsample
 
 # More units than this in a row would be a smear, and would stretch the axis until the means merge.
 _DOTS_A_ROW = 100
@@ -73,7 +73,7 @@ def _units(ax: Axes, raw: Raw, rows: Rows) -> dict[str, Artist]:
 
 def _ranked(ax: Axes, points: Floats, raw: Raw | None) -> dict[str, Artist]:
     order = np.argsort(points[:, 1])
-    ranks = thinned(len(order), 2000)
+    ranks = subsample(len(order), 2000)
     low, estimate, high = points[order[ranks]].T
     x, width = ranks + 1, float(np.clip(250 / len(ranks), 0.3, 1.0))
     segments(ax, (x, x), (low, high), color=style.BLUE, lw=width, alpha=0.3, gid="thin")

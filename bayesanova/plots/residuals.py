@@ -10,8 +10,7 @@ from scipy.special import betaincinv, ndtri
 from bayesanova.arrays import Floats
 from bayesanova.plots import style
 from bayesanova.plots.canvas import Target, canvas
-from bayesanova.plots.raw import thinned
-from bayesanova.plots.rows import dots
+from bayesanova.plots.rows import dots, subsample
 
 _MOST_POINTS = 4000
 _EXTREMES = 20
@@ -24,7 +23,7 @@ def against_fitted(
     """A scatter, with the mean and spread of the residuals in bins of the fitted values."""
     page = canvas(ax, (5.0, 3.6))
     largest = np.argsort(np.abs(residuals))[-_EXTREMES:]
-    shown = np.union1d(thinned(len(fitted), _MOST_POINTS), largest)
+    shown = np.union1d(subsample(len(fitted), _MOST_POINTS), largest)
     crowd = np.interp(len(shown), [100, 2000], [0, 1])
     look: dict[str, Any] = {
         "ms": 5 - 2.5 * crowd,

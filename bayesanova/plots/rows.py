@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
-from bayesanova.arrays import Floats
+from bayesanova.arrays import Floats, Ints
 from bayesanova.plots import style
 
 # The five points of a bar: the ends of its 95% and 50% intervals about the median.
@@ -105,3 +105,10 @@ def density(values: Floats, low: float, high: float = np.inf) -> tuple[Floats, F
     # Mirror images in the bounds keep the mass that smoothing would carry past them.
     sources = np.stack([x, 2 * low - x, 2 * high - x])
     return x, np.exp(-0.5 * ((x[:, None, None] - sources) / width) ** 2).sum(axis=1) @ counts
+
+
+def subsample(count: int, most: int) -> Ints:
+    """At most `most` of the numbers below `count`, picked at random but the same every time."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))

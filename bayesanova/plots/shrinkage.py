@@ -8,8 +8,7 @@ from matplotlib.figure import Figure
 from bayesanova.arrays import Floats, Ints
 from bayesanova.plots import style
 from bayesanova.plots.canvas import Canvas, Target, canvas
-from bayesanova.plots.raw import thinned
-from bayesanova.plots.rows import MOST_NAMED, Rows, bars, dots, segments
+from bayesanova.plots.rows import MOST_NAMED, Rows, bars, dots, segments, subsample
 
 
 def shrinkage(
@@ -53,7 +52,7 @@ def _scatter(
     page: Canvas, raw: Floats, pooled: Floats, counts: Ints, term: str, axis: str
 ) -> tuple[str, ...]:
     """Draw the points, and return the sentences that explain them."""
-    shown = thinned(len(raw), 5000)
+    shown = subsample(len(raw), 5000)
     # Levels with few rows are pooled the most, so the sizes are told apart.
     edges = np.unique(np.quantile(counts, [1 / 3, 2 / 3, 1], method="lower"))
     bands = np.searchsorted(edges, counts)

@@ -99,6 +99,7 @@ class ClassicalAnova(Pictures):
 
     @cached_property
     def estimates(self) -> Estimates:
+        """The REML fit behind every mean, contrast and prediction, made on first use."""
         from bayesanova.estimates.from_likelihood import LikelihoodEstimates
         from bayesanova.reml.fitting import fit_likelihood
 

@@ -123,6 +123,7 @@ class MixedModel(Pictures):
 
     @cached_property
     def estimates(self) -> Estimates:
+        """The solution behind every mean, contrast and prediction."""
         from bayesanova.estimates.from_likelihood import LikelihoodEstimates
 
         return LikelihoodEstimates(self.solution)

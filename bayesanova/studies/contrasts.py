@@ -12,7 +12,8 @@ from bayesanova.design.skeleton_spaces import Step
 from bayesanova.errors import AnovaError, LimitError
 from bayesanova.linalg.blocks import constant
 from bayesanova.linalg.span import Span
-from bayesanova.studies.truth import Truth, level_values
+from bayesanova.studies.assumptions import level_values
+from bayesanova.studies.truth import Truth
 
 type Planned = Mapping[str, Mapping[str, Any]]
 

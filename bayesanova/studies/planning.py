@@ -23,9 +23,9 @@ from bayesanova.notes import Note
 from bayesanova.priors import Priors
 from bayesanova.results.bayesian.fit import Fit
 from bayesanova.results.preparation import prepare
+from bayesanova.studies.assumptions import Effects, from_fit, stated
 from bayesanova.studies.contrasts import Planned, planned_contrasts
 from bayesanova.studies.rejection import Study
-from bayesanova.studies.truth import Effects, from_fit, stated
 from bayesanova.studies.workers import spread
 
 if TYPE_CHECKING:

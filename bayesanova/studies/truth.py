@@ -1,29 +1,17 @@
 """What a planned study is assumed to face, and data simulated from that."""
 
-from __future__ import annotations
-
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
-from numbers import Real
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 from numpy.random import Generator
 
-from bayesanova.arrays import Floats, Ints
+from bayesanova.arrays import Floats, Ints, correlation_matrices
 from bayesanova.design.constraints import constraint_blocks, spanned_terms
 from bayesanova.design.design import Design
-from bayesanova.design.terms import RESIDUAL, Factor, Term
-from bayesanova.errors import AnovaError, listed
+from bayesanova.design.terms import Term
 from bayesanova.linalg.span import Span
-
-if TYPE_CHECKING:
-    from bayesanova.results.bayesian.fit import Fit
-
-type Effects = Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,160 +73,7 @@ class Truth:
         return np.asarray(effects / np.sqrt((effects**2).sum(axis=1, keepdims=True) / term.df))
 
     def _root(self, terms: list[Term], states: Ints) -> Floats:
-        matrix = np.tile(np.eye(len(terms)), (len(states), 1, 1))
-        for (i, a), (j, b) in combinations(enumerate(terms), 2):
-            if (pair := frozenset((a.name, b.name))) in self.correlations:
-                matrix[:, i, j] = matrix[:, j, i] = self.correlations[pair][states]
+        pairs = [frozenset((a.name, b.name)) for a, b in combinations(terms, 2)]
+        values = [self.correlations.get(pair, np.zeros(len(self.sds)))[states] for pair in pairs]
+        matrix = correlation_matrices(np.column_stack(values), len(terms))
         return np.asarray(np.linalg.cholesky(matrix + 1e-12 * np.eye(len(terms))), dtype=float)
-
-
-def stated(design: Design, sd: Any, effects: Effects | None) -> Truth:
-    """The truth as the user gives it. A fixed term that is not mentioned has no effect."""
-    given = {RESIDUAL: sd} if isinstance(sd, Real) else sd
-    if not isinstance(given, Mapping | pd.Series):
-        raise AnovaError(
-            "sd maps row names to SDs, as in {'treat': 10, 'Residual': 17}, or is a Fit from "
-            f"anova(); it is a {type(sd).__name__}."
-        )
-    sds = {}
-    for name, value in given.items():
-        if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
-            raise AnovaError(f"The SD of '{name}' must be a number, zero or more, not {value!r}.")
-        sds[name if name == RESIDUAL else design.term(name).name] = float(value)
-    needed = [*(term.name for term in design.terms if term.random), RESIDUAL]
-    if absent := [name for name in needed if name not in sds]:
-        raise AnovaError(f"sd needs a value for {listed(absent)}: power depends on every variance.")
-    if not sds[RESIDUAL]:
-        raise AnovaError("The SD of 'Residual' must be above zero.")
-    known = _stated_effects(design, effects)
-    if twice := [name for name in known if name in sds]:
-        raise AnovaError(f"{listed(twice)} is in both sd and effects. Give it in one of them.")
-    slopes = {t.name: np.array([[sds.get(t.name, 0.0)]]) for t in design.covariate_terms}
-    return Truth(
-        design, np.array([[sds.get(name, 0.0) for name in design.row_names]]), slopes | known
-    )
-
-
-def from_fit(design: Design, fit: Fit, effects: Effects | None) -> Truth:
-    """Each draw of an earlier fit as a state. Stated `effects` replace the fit's own."""
-    earlier, posterior = fit.design, fit.posterior
-    if not earlier.family.is_gaussian or earlier.sigma_by is not None:
-        raise AnovaError(
-            "power() plans for a Gaussian response with one residual SD, so it cannot use this "
-            "fit. State the SDs instead, as in sd={'Residual': 1.5}."
-        )
-
-    known = _stated_effects(design, effects)
-    sigma, s = (
-        posterior.with_coefficients(posterior.sigma),
-        posterior.with_coefficients(posterior.finite["marginal"]),
-    )
-    wanted = [term for term in design.terms if term.name not in known]
-    twins = {term: _twin(term, design, earlier) for term in wanted}
-    sds = np.zeros((len(sigma), len(design.row_names)))
-    sds[:, -1] = sigma[:, -1]
-    for term, twin in twins.items():
-        source = sigma if term.random else s
-        sds[:, design.terms.index(term)] = source[:, earlier.terms.index(twin)]
-
-    # A batch's coefficients are its effects only together with those of the other fixed batches.
-    places = {term: _places(term, twin) for term, twin in twins.items() if not term.random}
-    all_kept = {twins[term] for term in places} >= {t for t in earlier.batches if not t.random}
-    carry_over = all_kept and all(found is not None for found in places.values())
-    drawn = posterior.coefficients.reshape(len(sigma), -1)
-    coefficients = {name: np.repeat(row, len(sigma), axis=0) for name, row in known.items()}
-    centres = {}
-    for term, found in places.items():
-        if carry_over or not term.is_batch:
-            coefficients[term.name] = drawn[:, earlier.slices[twins[term].name]][:, found]
-            centres[term.name] = twins[term].centre
-
-    names = {twin: term.name for term, twin in twins.items()}
-    correlations = {
-        frozenset((names[a], names[b])): posterior.with_coefficients(
-            posterior.extras["correlation"]
-        )[:, k]
-        for k, (a, b) in enumerate(fit.specification.correlated_pairs)
-        if a in names and b in names
-    }
-    return Truth(design, sds, coefficients, centres, correlations)
-
-
-def level_values(term: Term, given: Any, what: str) -> Floats:
-    """One number for each level, from a full list or from a mapping that may leave out zeros."""
-    form = (
-        f"Give the {what} of '{term.name}' as a list of {term.levels} numbers or as "
-        f"{{level: number}}"
-        if term.is_batch
-        else f"Give the {what} of '{term.name}' as one number"
-    )
-    try:
-        if isinstance(given, Mapping | pd.Series):
-            levels = Factor(term.name, term.codes, term.labels)
-            values = np.zeros(term.levels)
-            for level, value in given.items():
-                label = ":".join(map(str, level)) if isinstance(level, tuple) else level
-                values[levels.code_of(label)] = value
-        else:
-            values = np.asarray(given, dtype=float).reshape(term.levels)
-    except AnovaError:
-        raise
-    except (TypeError, ValueError):
-        raise AnovaError(f"{form}, not {given!r}.") from None
-    if not np.isfinite(values).all():
-        raise AnovaError(f"{form}; each must be finite.")
-    return values
-
-
-def _stated_effects(design: Design, effects: Effects | None) -> dict[str, Floats]:
-    if effects is not None and not isinstance(effects, Mapping):
-        raise AnovaError("effects maps row names to effects, as in {'treat': [0, 5, 10]}.")
-    known = {}
-    for name, given in (effects or {}).items():
-        term = design.term(name)
-        if term.random:
-            raise AnovaError(
-                f"'{term.name}' is random, so its levels are new. Give it an SD in sd."
-            )
-        known[term.name] = level_values(term, given, "effects")[None]
-    return known
-
-
-def _twin(term: Term, design: Design, earlier: Design) -> Term:
-    """The earlier fit's row for a term. `patch`, nested in `treat`, answers to `treat:patch`."""
-
-    def columns(term: Term) -> set[str]:
-        return {f.name for f in term.factors} | {c.name for c in term.covariates}
-
-    def with_parents(term: Term, design: Design) -> set[str]:
-        return columns(term).union(*(columns(design.term(name)) for name in term.within))
-
-    alike = [other for other in earlier.terms if other.is_batch == term.is_batch]
-    found = [other for other in alike if columns(other) == columns(term)] or [
-        other for other in alike if with_parents(other, earlier) == with_parents(term, design)
-    ]
-    if not found:
-        raise AnovaError(
-            f"The earlier fit has no row for '{term.name}'; it has "
-            f"{listed(earlier.row_names, 12)}. Use the same names, or state the SDs instead."
-        )
-    return found[0]
-
-
-def _places(term: Term, twin: Term) -> list[int] | None:
-    """Where each of a term's levels is among its twin's, unless some are new."""
-    if not term.is_batch:
-        return [0]
-    order = [factor.name for factor in term.factors]
-    if set(order) != {factor.name for factor in twin.factors}:
-        return None
-
-    def cells(term: Term) -> list[tuple[str, ...]]:
-        labels = {
-            f.name: [f.labels[c] for c in term.cells[:, k]] for k, f in enumerate(term.factors)
-        }
-        return list(zip(*(labels[name] for name in order), strict=True))
-
-    known = {cell: place for place, cell in enumerate(cells(twin))}
-    wanted = cells(term)
-    return [known[cell] for cell in wanted] if known.keys() >= set(wanted) else None

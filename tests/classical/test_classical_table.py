@@ -9,6 +9,7 @@ import pytest
 
 import bayesanova as ba
 from bayesanova.errors import LimitError
+from tests.noted import codes
 
 SPLIT_PLOT = "yield ~ variety * nitrogen + (1 | block / variety)"
 NESTED = {"A": list("aaaabbbb"), "B": list("ppqqrrss"), "y": [1, 3, 5, 7, 10, 12, 18, 20]}
@@ -16,10 +17,6 @@ NESTED = {"A": list("aaaabbbb"), "B": list("ppqqrrss"), "y": [1, 3, 5, 7, 10, 12
 
 def close(values):
     return pytest.approx(values, rel=1e-9)
-
-
-def codes(result):
-    return [note.code for note in result.notes]
 
 
 @pytest.mark.parametrize("ss_type", [1, 2, 3])

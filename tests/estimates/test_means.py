@@ -5,6 +5,7 @@ import pytest
 import bayesanova as ba
 from bayesanova import limits
 from bayesanova.errors import LimitError
+from tests.noted import codes
 
 LIMITS = ["estimate", "low", "high"]
 
@@ -28,10 +29,6 @@ def draws_of(fit, name):
 
 def summary(draws):
     return pytest.approx(np.quantile(draws, [0.5, 0.025, 0.975]))
-
-
-def codes(table):
-    return [note.code for note in table.attrs["notes"]]
 
 
 @pytest.fixture(scope="module")

@@ -9,13 +9,9 @@ import bayesanova as ba
 from bayesanova.errors import LimitError
 from bayesanova.reml import optimiser
 from bayesanova.reml.fitting import fit_likelihood
+from tests.noted import code_set
 
 SLOPES = "reaction ~ days + (days | subject)"
-
-
-def codes(result):
-    notes = result.attrs["notes"] if isinstance(result, pd.DataFrame) else result.notes
-    return {note.code for note in notes}
 
 
 @pytest.mark.usefixtures("either_path")
@@ -24,7 +20,7 @@ def test_a_variance_on_the_boundary_is_exactly_zero_and_explained(y):
     fit = ba.mixed_model("y ~ (1 | g)", {"g": list("aabb"), "y": y})
     assert fit.variances.to_dict() == {"g": 0.0, "Residual": pytest.approx(np.var(y, ddof=1))}
     assert fit.singular
-    assert {"zero-variance", "few-levels"} <= codes(fit)
+    assert {"zero-variance", "few-levels"} <= code_set(fit)
     assert not fit.effects("g")["estimate"].any()
     low, high = fit.intervals().loc["g", ["low", "high"]]
     assert low == 0 < high < np.inf
@@ -36,7 +32,7 @@ def test_a_perfect_correlation_is_exact():
     noise = np.tile([1, -1, -1, 1], 8) * np.cos(g)  # orthogonal to every line
     fit = ba.mixed_model("y ~ x + (x | g)", {"g": g, "x": x, "y": g * (1 + x) + noise})
     assert fit.correlations.tolist() == [1.0]
-    assert "perfect-correlation" in codes(fit)
+    assert "perfect-correlation" in code_set(fit)
 
 
 def test_the_better_of_two_optima_is_found():
@@ -94,7 +90,7 @@ def test_two_denominator_df_and_the_wald_trap():
     data = {"A": list("aaaabbbb"), "B": list("ppqqrrss"), "y": [1, 3, 5, 7, 10, 12, 18, 20]}
     fit = ba.mixed_model("y ~ A + (1 | B)", data)
     assert_allclose(fit.tests().loc["A"].iloc[:3], [6.05, 1, 2])
-    assert "wald-disagrees" in codes(fit.tests()) & codes(fit.tests("wald"))
+    assert "wald-disagrees" in code_set(fit.tests()) & code_set(fit.tests("wald"))
     assert "either side of 0.05" in " ".join(str(fit).split())
 
 
@@ -102,7 +98,7 @@ def test_one_unit_for_each_treatment_has_no_test():
     data = {"trt": list("aabbcc"), "tank": list("ppqqrr"), "y": [1, 2, 4, 3, 7, 9]}
     tests = ba.mixed_model("y ~ trt + (1 | tank)", data).tests()
     assert tests.loc["trt", ["F", "p"]].isna().all()
-    assert "no-likelihood-test" in codes(tests)
+    assert "no-likelihood-test" in code_set(tests)
 
 
 def test_a_batch_that_the_fixed_terms_absorb():
@@ -117,7 +113,7 @@ def test_a_batch_that_the_fixed_terms_absorb():
 def test_variances_that_cannot_be_separated():
     rng = np.random.default_rng(1)
     data = {"g": np.repeat(np.arange(30), 2), "x": np.tile([0.0, 1], 30), "y": rng.normal(size=60)}
-    assert "variances-inseparable" in codes(ba.mixed_model("y ~ x + (x | g)", data))
+    assert "variances-inseparable" in code_set(ba.mixed_model("y ~ x + (x | g)", data))
 
 
 @pytest.mark.usefixtures("either_path")
@@ -129,7 +125,7 @@ def test_a_residual_far_smaller_than_the_batch():
     fit = ba.mixed_model(formula, small)
     assert_allclose(fit.variances, ba.classical_anova(formula, small).variances, rtol=1e-5)
     assert fit.tests().loc["t", "den_df"] == pytest.approx(10, rel=1e-3)
-    assert "few-digits" in codes(ba.mixed_model(formula, data.assign(y=effects + 1e-6 * noise)))
+    assert "few-digits" in code_set(ba.mixed_model(formula, data.assign(y=effects + 1e-6 * noise)))
     with pytest.raises(ba.AnovaError, match="almost no residual variation"):
         ba.mixed_model(formula, data.assign(y=effects + 3e-8 * noise))
 
@@ -159,7 +155,7 @@ def test_an_empty_group_gains_half_an_event():
 def test_separation_by_a_covariate_gives_finite_answers(y):
     data = {"x": np.arange(40.0), "g": np.arange(40) % 5, "y": 1 * y}
     fit = ba.mixed_model("y ~ x + (1 | g)", data, family="binomial")
-    assert "separation" in codes(fit)
+    assert "separation" in code_set(fit)
     assert 0 < fit.coefficients().loc["x", "estimate"] < 5
     assert np.isfinite([fit.loglik, *fit.tests().loc["x"]]).all()
 
@@ -167,7 +163,7 @@ def test_separation_by_a_covariate_gives_finite_answers(y):
 def test_groups_that_are_all_or_nothing():
     g = np.repeat(np.arange(12), 6)
     fit = ba.mixed_model("y ~ (1 | g)", {"g": g, "y": g % 2}, family="binomial")
-    assert "extreme-variance" in codes(fit)
+    assert "extreme-variance" in code_set(fit)
     assert np.isfinite([fit.loglik, *fit.variances]).all()
 
 

@@ -12,6 +12,7 @@ from bayesanova.reml.fitting import fit_likelihood
 from bayesanova.results.bayesian import cross_check
 from bayesanova.tables.sections import as_text
 from tests import reference
+from tests.noted import code_set
 
 SPLIT_PLOT = "yield ~ variety * nitrogen + (1 | block / variety)"
 # VarCorr(lmer(yield ~ (1|variety) + (1|nitrogen) + (1|variety:nitrogen) + (1|block/variety), oats))
@@ -23,10 +24,6 @@ OATS_SDS = {
     "variety:nitrogen": 0,
     "Residual": 12.7498556,
 }
-
-
-def codes(table):
-    return {note.code for note in table.attrs["notes"]}
 
 
 def printed(fit):
@@ -52,7 +49,7 @@ def test_split_plot():
     )
     assert table.sigma.equals(fit.summary().sigma)
     assert table.s_marginal.equals(fit.summary("marginal").s)
-    assert codes(table) == {"boundary-estimate", "pooled-strata", "few-df"}
+    assert code_set(table) == {"boundary-estimate", "pooled-strata", "few-df"}
     assert "marginal s" in printed(fit)
 
 
@@ -69,7 +66,7 @@ def test_each_cause_is_named(rows, priors, code):
     rng = np.random.default_rng(5)
     data["y"] = 10 * rng.normal(size=12)[data.unit.cat.codes] + 10 * rng.normal(size=96)
     fit = ba.anova("y ~ (1 | unit)", data.iloc[rows], priors=priors, seed=1)
-    assert codes(fit.cross_check()) == {code}
+    assert code_set(fit.cross_check()) == {code}
 
 
 def test_a_covariate_has_a_test_but_no_sd():
@@ -103,7 +100,7 @@ def test_a_model_with_no_counterpart_shows_the_posterior():
     assert table.index.tolist() == ["tension", "Residual[A]", "Residual[B]"]
     assert table[["df", "sigma", "s"]].notna().all(axis=None)
     assert table[["F", "moments", "reml"]].isna().all(axis=None)
-    assert codes(table) == {"no-counterpart"}
+    assert code_set(table) == {"no-counterpart"}
     assert "a residual SD for each 'wool'" in " ".join(printed(fit).split())
 
 

@@ -46,7 +46,13 @@ class Fit(Pictures):
 
     @property
     def seed(self) -> int:
-        """The seed that gives these draws again."""
+        """The seed that gives these draws again, which is drawn afresh unless one is given.
+
+        >>> import bayesanova as ba
+        >>> fit = ba.anova("yield ~ (1 | batch)", ba.datasets.load("dyestuff"), seed=1)
+        >>> fit.seed
+        1
+        """
         return self.posterior.seed
 
     @property
@@ -56,20 +62,33 @@ class Fit(Pictures):
 
     @cached_property
     def estimates(self) -> PosteriorEstimates:
+        """The draws behind every mean, contrast and prediction."""
         from bayesanova.estimates.from_posterior import PosteriorEstimates
 
         return PosteriorEstimates(self.specification, self.posterior)
 
     @cached_property
     def idata(self) -> Any:
-        """The draws as an ArviZ `DataTree`, which is a valid trace of `pymc_model`."""
+        """The draws as an ArviZ `DataTree`, which is a valid trace of `pymc_model`.
+
+        >>> import bayesanova as ba
+        >>> fit = ba.anova("yield ~ (1 | batch)", ba.datasets.load("dyestuff"), seed=1)
+        >>> fit.idata.posterior["sigma"].dims
+        ('chain', 'draw', 'batch')
+        """
         from bayesanova.bayes.trace import to_idata
 
         return to_idata(self.specification, self.posterior)
 
     @cached_property
     def pymc_model(self) -> Any:
-        """The `pymc.Model` whose posterior this is."""
+        """The `pymc.Model` whose posterior this is.
+
+        >>> import bayesanova as ba
+        >>> fit = ba.anova("yield ~ (1 | batch)", ba.datasets.load("dyestuff"), seed=1)
+        >>> [variable.name for variable in fit.pymc_model.observed_RVs]
+        ['yield']
+        """
         from bayesanova.bayes.model import pymc_model
 
         return pymc_model(self.specification)

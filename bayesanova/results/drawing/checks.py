@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 from bayesanova.design.design import Design
 from bayesanova.design.terms import RESIDUAL, Term
 from bayesanova.errors import AnovaError, listed
+from bayesanova.estimates.raw import unpooled_effects
 from bayesanova.plots.canvas import Target
-from bayesanova.plots.raw import unpooled_effects
 from bayesanova.plots.residuals import against_fitted, quantiles
 from bayesanova.plots.shrinkage import shrinkage
 from bayesanova.plots.simulated import simulated

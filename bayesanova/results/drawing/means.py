@@ -10,12 +10,12 @@ from bayesanova.design.design import Design
 from bayesanova.errors import AnovaError
 from bayesanova.estimates.cells import Cells
 from bayesanova.estimates.grid import Grid, reference_grid
+from bayesanova.estimates.raw import Raw, raw_means
 from bayesanova.estimates.scales import untransform
 from bayesanova.linalg.blocks import Block
 from bayesanova.plots.canvas import Target
 from bayesanova.plots.interaction import interaction
 from bayesanova.plots.means import means
-from bayesanova.plots.raw import Raw, raw_means
 from bayesanova.results.drawing.wording import mean_axis
 from bayesanova.results.result import Result
 

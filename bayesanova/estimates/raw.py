@@ -84,10 +84,3 @@ def unpooled_effects(design: Design, terms: Sequence[Term], rest: Floats) -> Flo
         step = np.linalg.solve(curve[known], slope[known, :, None])[..., 0]
         effects[known] += step if is_linear else np.clip(step, -1 / units, 1 / units)
     return np.where(known[:, None], effects, np.nan)
-
-
-def thinned(count: int, most: int) -> Ints:
-    """At most `most` of the numbers below `count`, picked at random but the same every time."""
-    if count <= most:
-        return np.arange(count)
-    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
