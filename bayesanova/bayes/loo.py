@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesanova.arrays import Floats
+from bayesanova.arrays import Floats, runs
 from bayesanova.bayes.posterior import Posterior
 from bayesanova.bayes.specification import Specification
 from bayesanova.design.design import Design
@@ -94,15 +94,14 @@ def pointwise(specification: Specification, posterior: Posterior) -> Pointwise:
     matrix = sparse([constant(design.n), *(term.centred_block for term in design.terms)])
 
     by_row, moments, origin = np.empty((5, design.n)), np.zeros((4, count)), y.mean()
-    step = max(1, _RUN_ENTRIES // count)
-    for run in (slice(start, start + step) for start in range(0, design.n, step)):
+    for run in runs(design.n, _RUN_ENTRIES // count):
         eta = matrix[run] @ coefficients + (
             0 if design.offset is None else design.offset[run, None]
         )
         sd = sds[design.sigma_by.codes[run]] if design.sigma_by else sds[0] if len(sds) else 1.0
         size = design.size[run, None]
         log_density = family.log_density(eta, y[run, None], size, sd, shape)
-        mean = family.link.inverse(eta) * (size if family.support == "successes" else 1)
+        mean = family.link.inverse(eta) * (size if family.is_binomial else 1)
         log_weights, k = _smoothed(log_density)
         elpd = logsumexp(log_weights + log_density, axis=1)
         within = logsumexp(log_density, axis=1) - np.log(count)

@@ -11,7 +11,6 @@ import pandas as pd
 from bayesanova.arguments import check_run_size, settle_seed, tail_of, whole_number
 from bayesanova.arrays import runs
 from bayesanova.bayes.posterior import finite_kind
-from bayesanova.bayes.progress import Progress
 from bayesanova.bayes.specification import check_priors
 from bayesanova.data.read import open_data, read_table
 from bayesanova.design.build import build_design, columns_needed
@@ -20,6 +19,7 @@ from bayesanova.design.formula import read_formula
 from bayesanova.errors import AnovaError, listed
 from bayesanova.notes import Note, warn
 from bayesanova.priors import Prior, Priors
+from bayesanova.progress import Progress
 from bayesanova.results.preparation import options_from, with_nesting_note
 from bayesanova.studies.each_response import COLUMNS, Job, Outcome
 from bayesanova.studies.responses import read_responses

@@ -16,11 +16,11 @@ import pandas as pd
 from bayesanova import limits
 from bayesanova.arguments import settle_seed, whole_number
 from bayesanova.arrays import Floats, runs
-from bayesanova.bayes.progress import Progress
 from bayesanova.design.skeleton import skeleton_of
 from bayesanova.errors import AnovaError, LimitError, listed
 from bayesanova.notes import Note
 from bayesanova.priors import Priors
+from bayesanova.progress import Progress
 from bayesanova.results.bayesian.fit import Fit
 from bayesanova.results.preparation import prepare
 from bayesanova.studies.assumptions import Effects, from_fit, stated

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Sized
 from numbers import Integral
 
-from bayesanova.bayes.progress import Progress
 from bayesanova.errors import AnovaError
+from bayesanova.progress import Progress
 
 
 def spread[T: Sized](

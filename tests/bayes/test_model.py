@@ -10,9 +10,9 @@ import pytest
 from scipy import stats
 
 import bayesanova as ba
-from bayesanova.bayes import evidence, vine
-from bayesanova.bayes.model import pymc_model
-from bayesanova.bayes.trace import from_idata, to_idata
+from bayesanova.bayes.pymc import evidence, vine
+from bayesanova.bayes.pymc.model import pymc_model
+from bayesanova.bayes.pymc.trace import from_idata, to_idata
 from tests import model_cases as cases
 
 pytestmark = pytest.mark.usefixtures("interpreted")

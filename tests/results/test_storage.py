@@ -11,8 +11,8 @@ import xarray as xr
 
 import bayesanova as ba
 from bayesanova import limits
-from bayesanova.bayes import prior_records
-from bayesanova.results import storage
+from bayesanova.bayes.pymc import prior_records
+from bayesanova.results.bayesian import storage
 from tests import model_cases as cases
 
 FIXTURES = Path(__file__).with_name("saved")

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import bayesanova as ba
-from bayesanova.bayes.progress import Progress
+from bayesanova.progress import Progress
 from bayesanova.studies import each_response
 
 FORMULA = "~ a * b + (1 | block)"

@@ -18,11 +18,11 @@ from bayesanova.bayes.collapsed.sweep.plan import SweepPlan
 from bayesanova.bayes.diagnostics import ESS_WANTED, RHAT_WANTED
 from bayesanova.bayes.finite import FiniteSds, TermSds, lanes_for
 from bayesanova.bayes.posterior import FINITE_KINDS, Posterior, thinning
-from bayesanova.bayes.progress import Progress
 from bayesanova.bayes.specification import Specification
 from bayesanova.design.design import Design
 from bayesanova.errors import AnovaError
 from bayesanova.priors import PooledHalfCauchy, Uniform
+from bayesanova.progress import Progress
 
 # Times are in the kernels' own rough nanoseconds, never the clock's, so a seed fixes the result.
 _WORTH_THREADS = 2e6
@@ -46,7 +46,7 @@ def sample_collapsed(
 
 
 class Sampler:
-    """Samples one design. For the Gaussian family it serves many responses with one choice of priors."""
+    """Samples one design: for the Gaussian family, many responses under one choice of priors."""
 
     def __init__(self, design: Design) -> None:
         self._sweep: SweepPlan | None = None

@@ -76,7 +76,7 @@ class Fit(Pictures):
         >>> fit.idata.posterior["sigma"].dims
         ('chain', 'draw', 'batch')
         """
-        from bayesanova.bayes.trace import to_idata
+        from bayesanova.bayes.pymc.trace import to_idata
 
         return to_idata(self.specification, self.posterior)
 
@@ -89,7 +89,7 @@ class Fit(Pictures):
         >>> [variable.name for variable in fit.pymc_model.observed_RVs]
         ['yield']
         """
-        from bayesanova.bayes.model import pymc_model
+        from bayesanova.bayes.pymc.model import pymc_model
 
         return pymc_model(self.specification)
 
@@ -222,7 +222,7 @@ class Fit(Pictures):
         >>> import bayesanova as ba
         >>> ba.anova("yield ~ (1 | batch)", ba.datasets.load("dyestuff"), seed=1).save("dye.nc")
         """
-        from bayesanova.results.storage import save
+        from bayesanova.results.bayesian.storage import save
 
         save(self, path)
 

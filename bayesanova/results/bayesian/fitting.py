@@ -80,7 +80,7 @@ def anova(
             'leave sampler at "auto".'
         )
     if sampler == "nuts" or specification.needs_nuts:
-        from bayesanova.bayes.nuts import sample_nuts as sample
+        from bayesanova.bayes.pymc.nuts import sample_nuts as sample
     else:
         from bayesanova.bayes.collapsed.run import sample_collapsed as sample
     # Threaded BLAS would compete with the chains, and round differently on each number of cores.
@@ -100,7 +100,7 @@ def build_model(formula: str, data: Any, *, priors: Priors = None, **options: An
     >>> model.coords["batch"]
     ('batch', 'Residual')
     """
-    from bayesanova.bayes.model import pymc_model
+    from bayesanova.bayes.pymc.model import pymc_model
 
     return pymc_model(_specification(formula, data, priors, **options))
 
@@ -118,7 +118,7 @@ def from_draws(
     >>> ba.from_draws("yield ~ (1 | batch)", dyestuff, idata).summary()["df"].tolist()
     [5, 24]
     """
-    from bayesanova.bayes.trace import from_idata
+    from bayesanova.bayes.pymc.trace import from_idata
 
     specification = _specification(formula, data, priors, **options)
     return _fit(specification, from_idata(specification, idata))
@@ -132,7 +132,7 @@ def load(path: str | PathLike[str]) -> Fit:
     >>> ba.load("dye.nc").seed
     7
     """
-    from bayesanova.results.storage import read
+    from bayesanova.results.bayesian.storage import read
 
     return Fit(*read(path))
 

@@ -8,11 +8,10 @@ import numpy as np
 import xarray as xr
 
 from bayesanova.arrays import Floats
-from bayesanova.bayes import vine
 from bayesanova.bayes.finite import summarise
 from bayesanova.bayes.posterior import Posterior
-from bayesanova.bayes.specification import Specification
-from bayesanova.bayes.variables import (
+from bayesanova.bayes.pymc import vine
+from bayesanova.bayes.pymc.variables import (
     BATCH,
     CENTRED_INTERCEPT,
     COEFFICIENT,
@@ -23,8 +22,9 @@ from bayesanova.bayes.variables import (
     POOLED_SCALE,
     ROW,
     VINE,
-    Variables,
+    ModelVariables,
 )
+from bayesanova.bayes.specification import Specification
 from bayesanova.design.terms import INTERCEPT
 from bayesanova.errors import AnovaError, listed
 
@@ -43,7 +43,7 @@ def to_idata(
     specification: Specification, posterior: Posterior, *, free: bool = True
 ) -> xr.DataTree:
     """The trace. Without `free`, it leaves out the variables that only PyMC needs."""
-    variables, thin = Variables(specification), posterior.thin
+    variables, thin = ModelVariables(specification), posterior.thin
     design = specification.design
     table: Draws = {"sigma": ((BATCH,), posterior.sigma)}
     table |= {FINITE_NAMES[kind]: ((BATCH,), s) for kind, s in posterior.finite.items()}
@@ -68,7 +68,7 @@ def to_idata(
     return xr.DataTree.from_dict(groups)
 
 
-def _dataset(variables: Variables, draws: Draws, step: int = 1) -> xr.Dataset:
+def _dataset(variables: ModelVariables, draws: Draws, step: int = 1) -> xr.Dataset:
     dataset = xr.Dataset({name: ((*_SAMPLE, *dims), x) for name, (dims, x) in draws.items()})
     # Read-only views, so that editing a trace cannot change the fit whose arrays it shares.
     for variable in dataset.variables.values():
@@ -82,7 +82,7 @@ def _dataset(variables: Variables, draws: Draws, step: int = 1) -> xr.Dataset:
     return dataset.assign_coords(coords | {"chain": chain, "draw": draw * step})
 
 
-def _effects(variables: Variables, coefficients: Floats) -> Draws:
+def _effects(variables: ModelVariables, coefficients: Floats) -> Draws:
     design = variables.specification.design
     draws: Draws = {INTERCEPT: ((), coefficients[..., 0])}
     for term in design.terms:
@@ -92,7 +92,7 @@ def _effects(variables: Variables, coefficients: Floats) -> Draws:
     return draws
 
 
-def _free_variables(variables: Variables, named: Draws) -> Draws:
+def _free_variables(variables: ModelVariables, named: Draws) -> Draws:
     """The model's free variables, from the named ones that they determine."""
     specification = variables.specification
     design, values = specification.design, {name: x for name, (_, x) in named.items()}
@@ -132,7 +132,7 @@ def extra_labels(specification: Specification) -> dict[str, Sequence[str] | None
     return extras
 
 
-def needed_names(variables: Variables) -> list[str]:
+def needed_names(variables: ModelVariables) -> list[str]:
     """The variables that `from_idata` reads."""
     sigma = ["sigma"] if variables.sds else []
     return [*sigma, INTERCEPT, *variables.effects.values(), *extra_labels(variables.specification)]
@@ -140,7 +140,7 @@ def needed_names(variables: Variables) -> list[str]:
 
 def from_idata(specification: Specification, idata: Any) -> Posterior:
     """The posterior in a trace of the model, whatever else the trace holds."""
-    variables, design = Variables(specification), specification.design
+    variables, design = ModelVariables(specification), specification.design
     groups = _groups(idata)
     draws = groups.get(THINNED, groups["posterior"])
     if lacking := [name for name in needed_names(variables) if name not in draws.data_vars]:
@@ -189,7 +189,7 @@ def _groups(idata: Any) -> Mapping[str, xr.Dataset]:
     return {"posterior": idata.to_dataset()}
 
 
-def _check_response(variables: Variables, observed: xr.Dataset) -> None:
+def _check_response(variables: ModelVariables, observed: xr.Dataset) -> None:
     y = variables.specification.design.observed.values
     if variables.response in observed:
         theirs = observed[variables.response].to_numpy()

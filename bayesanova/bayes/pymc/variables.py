@@ -5,8 +5,7 @@ from collections import Counter
 from functools import cached_property
 from math import comb
 
-import numpy as np
-
+from bayesanova.arrays import end_to_end
 from bayesanova.bayes.posterior import Finite
 from bayesanova.bayes.specification import Specification
 from bayesanova.design.terms import INTERCEPT, RESIDUAL, Term
@@ -23,7 +22,7 @@ _FIXED = (
 )
 
 
-class Variables:
+class ModelVariables:
     """Names follow the table's rows, changed only where PyMC or netCDF would refuse them.
 
     effects, levels: by row name, the variable that holds a term, and a batch's dimension.
@@ -89,8 +88,8 @@ class Variables:
     @cached_property
     def slices(self) -> dict[str, slice]:
         """Where each batch lies in `coefficients`."""
-        ends = np.cumsum([len(self.normal), *(term.levels for term in self.batches)]).tolist()
-        return {term.name: slice(ends[m], ends[m + 1]) for m, term in enumerate(self.batches)}
+        places = end_to_end((term.levels for term in self.batches), start=len(self.normal))
+        return {term.name: place for term, place in zip(self.batches, places, strict=True)}
 
     @cached_property
     def coords(self) -> dict[str, list[str]]:

@@ -1,4 +1,4 @@
-"""What the data say about each group of coefficients, as constants for `bayes.standardised`.
+"""What the data say about each group of coefficients, as constants for `standardised`.
 
 The groups are taken in order: the intercept, slopes and small batches together, and then each
 large batch. A group's statistic X'Wz is normal about X'WX β plus the earlier groups' share. The
@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse as sp
 
 from bayesanova.arrays import Floats
-from bayesanova.bayes.pilot import working_response
-from bayesanova.bayes.variables import Variables
+from bayesanova.bayes.pymc.pilot import working_response
+from bayesanova.bayes.pymc.variables import ModelVariables
 from bayesanova.design.terms import Term
 from bayesanova.linalg.blocks import sparse
 
@@ -24,7 +24,7 @@ class Evidence(NamedTuple):
     """`target - earlier @ known` is about N(`loading` β, diag(`noise` @ variances)).
 
     `known` holds the locations that have a PyMC prior, then the coefficients before `place`.
-    The variances are those of `Variables.batches`, then the residual's, or 1 if there is none.
+    The variances are those of `ModelVariables.batches`, then the residual's, or 1 if there is none.
     `loading` is a matrix for the first group, and the diagonal of one for a large batch.
     """
 
@@ -35,7 +35,7 @@ class Evidence(NamedTuple):
     noise: Floats
 
 
-def gather_evidence(variables: Variables) -> tuple[Evidence, list[Evidence]]:
+def gather_evidence(variables: ModelVariables) -> tuple[Evidence, list[Evidence]]:
     """The evidence on the first group, and on each large batch."""
     specification = variables.specification
     design, fixed = specification.design, specification.fixed_matrix
@@ -80,7 +80,7 @@ def gather_evidence(variables: Variables) -> tuple[Evidence, list[Evidence]]:
     return _joint(first, count, *statistics(first, large)), separate
 
 
-def _large_batches(variables: Variables) -> list[Term]:
+def _large_batches(variables: ModelVariables) -> list[Term]:
     return [
         term
         for bar in variables.bars

@@ -6,19 +6,19 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesanova.bayes import vine
-from bayesanova.bayes.model_priors import distribution
-from bayesanova.bayes.specification import LKJ_ETA, Specification
-from bayesanova.bayes.standardised import Tensor, add_coefficients, factors
-from bayesanova.bayes.variables import (
+from bayesanova.bayes.pymc import vine
+from bayesanova.bayes.pymc.priors import distribution
+from bayesanova.bayes.pymc.standardised import Tensor, add_coefficients, factors
+from bayesanova.bayes.pymc.variables import (
     BATCH,
     CORRELATION,
     PAIR,
     POOLED_SCALE,
     ROW,
     VINE,
-    Variables,
+    ModelVariables,
 )
+from bayesanova.bayes.specification import LKJ_ETA, Specification
 from bayesanova.design.terms import INTERCEPT
 from bayesanova.families import Shape
 from bayesanova.priors import PooledHalfCauchy
@@ -29,7 +29,7 @@ _INVERSE_LINKS = {"identity": lambda eta: eta, "log": pt.exp, "logit": pt.sigmoi
 
 def pymc_model(specification: Specification) -> Any:
     """A new `pm.Model` in which every batch has its own variance."""
-    variables = Variables(specification)
+    variables = ModelVariables(specification)
     coords = {**variables.coords, ROW: np.flatnonzero(specification.design.kept)}
     with pm.Model(coords=coords, model=None) as model:
         sds = _add_sds(variables)
@@ -39,7 +39,7 @@ def pymc_model(specification: Specification) -> Any:
     return model
 
 
-def _add_sds(variables: Variables) -> dict[str, Tensor]:
+def _add_sds(variables: ModelVariables) -> dict[str, Tensor]:
     """The SD of every batch and residual row, by row name."""
     specification, model = variables.specification, pm.modelcontext(None)
     design = specification.design
@@ -68,7 +68,7 @@ def _kept_positive(sd: Tensor) -> dict[str, Any]:
     return {} if has_own else {"default_transform": transforms.log}
 
 
-def _add_correlations(variables: Variables) -> Tensor:
+def _add_correlations(variables: ModelVariables) -> Tensor:
     """Add an LKJ prior for each correlated bar, and return the partial correlations."""
     shapes = [b for bar, _ in variables.correlated for b in vine.beta_shapes(len(bar), LKJ_ETA)]
     if not shapes:
@@ -79,7 +79,7 @@ def _add_correlations(variables: Variables) -> Tensor:
     return partials
 
 
-def _add_predictor(variables: Variables, sds: dict[str, Tensor], partials: Tensor) -> Tensor:
+def _add_predictor(variables: ModelVariables, sds: dict[str, Tensor], partials: Tensor) -> Tensor:
     """Add the coefficients, with a named variable for each term, and return eta."""
     specification, model = variables.specification, pm.modelcontext(None)
     design = specification.design
@@ -118,7 +118,7 @@ def _add_predictor(variables: Variables, sds: dict[str, Tensor], partials: Tenso
     return eta if design.offset is None else eta + design.offset
 
 
-def _add_response(variables: Variables, eta: Tensor, sds: dict[str, Tensor]) -> None:
+def _add_response(variables: ModelVariables, eta: Tensor, sds: dict[str, Tensor]) -> None:
     design = variables.specification.design
     family = design.family
     residuals = [sds[name] for name in design.residual_names]

@@ -15,19 +15,21 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 
-from bayesanova.bayes import vine
-from bayesanova.bayes.evidence import Evidence, gather_evidence
-from bayesanova.bayes.variables import COEFFICIENT, COEFFICIENTS, Variables
+from bayesanova.bayes.pymc import vine
+from bayesanova.bayes.pymc.evidence import Evidence, gather_evidence
+from bayesanova.bayes.pymc.variables import COEFFICIENT, COEFFICIENTS, ModelVariables
 
 type Tensor = Any
 # A weighted sum of some terms of one bar, level by level, which ends with the term it belongs to.
 type Mixing = list[tuple[slice, Tensor]]
 
 
-def add_coefficients(variables: Variables, sds: Tensor, given: Tensor, partials: Tensor) -> Tensor:
+def add_coefficients(
+    variables: ModelVariables, sds: Tensor, given: Tensor, partials: Tensor
+) -> Tensor:
     """Add `coefficients` to the current model.
 
-    sds:      of `Variables.batches`, then of the residual rows, or 1 if there are none.
+    sds:      of `ModelVariables.batches`, then of the residual rows, or 1 if there are none.
     given:    the locations that have a PyMC prior.
     partials: the partial correlations of every correlated bar.
 
@@ -51,7 +53,7 @@ def add_coefficients(variables: Variables, sds: Tensor, given: Tensor, partials:
     )
 
 
-def factors(variables: Variables, partials: Tensor) -> list[vine.Triangle]:
+def factors(variables: ModelVariables, partials: Tensor) -> list[vine.Triangle]:
     """The Cholesky factor of each correlated bar's correlations."""
     return [
         vine.cholesky([partials[k] for k in range(pairs.start, pairs.stop)], len(bar))
@@ -62,7 +64,7 @@ def factors(variables: Variables, partials: Tensor) -> list[vine.Triangle]:
 class _Prior:
     """β = `means` + `scales` v, where v is standard normal, correlated within a bar's levels."""
 
-    def __init__(self, variables: Variables) -> None:
+    def __init__(self, variables: ModelVariables) -> None:
         priors = variables.normal.values()
         levels = [term.levels for term in variables.batches]
         self.means = np.concatenate([[prior.mean for prior in priors], np.zeros(sum(levels))])

@@ -18,11 +18,11 @@ import numpy as np
 import xarray as xr
 
 from bayesanova import __version__
-from bayesanova.bayes import trace
 from bayesanova.bayes.posterior import Posterior
-from bayesanova.bayes.prior_records import from_record, to_record
+from bayesanova.bayes.pymc import trace
+from bayesanova.bayes.pymc.prior_records import from_record, to_record
+from bayesanova.bayes.pymc.variables import FINITE_NAMES, ModelVariables
 from bayesanova.bayes.specification import Specification
-from bayesanova.bayes.variables import FINITE_NAMES, Variables
 from bayesanova.data.stored import table_from_bytes, table_to_bytes
 from bayesanova.design.build import build_design
 from bayesanova.design.design import Design, Options
@@ -74,7 +74,7 @@ def _describe(specification: Specification, posterior: Posterior) -> dict[str, A
     return {
         "formula": design.formula,
         "options": asdict(design.options),
-        "variables": Variables(specification).effects,
+        "variables": ModelVariables(specification).effects,
         "priors": {row: to_record(prior, row) for row, prior in priors.items()},
         "location": specification.location,
         "scale": specification.scale,

@@ -24,13 +24,13 @@ from pytensor.compile import get_mode
 from bayesanova import limits
 from bayesanova.arrays import Floats
 from bayesanova.bayes.diagnostics import ESS_WANTED, RHAT_WANTED
-from bayesanova.bayes.model import pymc_model
 from bayesanova.bayes.posterior import Posterior
-from bayesanova.bayes.progress import Progress
+from bayesanova.bayes.pymc.model import pymc_model
+from bayesanova.bayes.pymc.trace import from_idata, needed_names
+from bayesanova.bayes.pymc.variables import POOLED_SCALE, ModelVariables
 from bayesanova.bayes.specification import Specification
-from bayesanova.bayes.trace import from_idata, needed_names
-from bayesanova.bayes.variables import POOLED_SCALE, Variables
 from bayesanova.errors import AnovaError, LimitError
+from bayesanova.progress import Progress
 
 TUNING = 400
 TARGET_ACCEPT = 0.9
@@ -76,7 +76,7 @@ def sample_nuts(
 
 def _compile(specification: Specification, threaded: bool) -> Any:
     model = freeze_dims_and_data(pymc_model(specification))
-    names = needed_names(Variables(specification))
+    names = needed_names(ModelVariables(specification))
     model.check_bounds = False
     starts = {POOLED_SCALE: specification.scale} if specification.is_pooled else {}
     start = make_initial_point_fn(model=model, overrides=starts, return_transformed=True)(0)
