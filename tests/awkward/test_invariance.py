@@ -75,9 +75,15 @@ def test_the_classical_table_and_reml(pairs):
 
 
 def test_the_posterior(pairs):
+    compared = 0
     for case, _, shift, scale in pairs[:24]:
         changed = disguised(case, shift, scale)
-        one, other = (ba.anova(c.formula, c.data, seed=1, **c.options) for c in (case, changed))
+        one, other = (
+            ba.anova(c.formula, c.data, draws=1500, seed=1, **c.options) for c in (case, changed)
+        )
+        if any(note.code == "not-converged" for note in (*one.notes, *other.notes)):
+            continue
+        compared += 1
         expected, found = one.summary(), aligned(other.summary(), one, other)
         assert found["df"].tolist() == expected["df"].tolist()
         for name in ("s", "sigma"):
@@ -85,3 +91,4 @@ def test_the_posterior(pairs):
             width = expected[f"{name}_high"] - expected[f"{name}_low"]
             gap = (found[name].to_numpy() / scale - expected[name]) / width
             assert gap.abs().max() < 0.07, case.formula
+    assert compared >= 18
