@@ -93,5 +93,5 @@ def made_up_posterior(spec, draws=5):
 def linear_predictor(design, coefficients):
     """For coefficients along the last axis."""
     parts = [t.centred_block.times(coefficients[..., design.slices[t.name]]) for t in design.terms]
-    offset = np.zeros(design.n) if design.offset is None else design.offset
+    offset = design.offset
     return coefficients[..., :1] + offset + sum(parts)

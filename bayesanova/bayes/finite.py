@@ -4,14 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bayesanova.arrays import Floats, Ints
+from bayesanova.arrays import Floats, Ints, runs
 from bayesanova.bayes.cells import Cells, find_cells
 from bayesanova.bayes.posterior import FINITE_KINDS, Posterior, thinning
 from bayesanova.bayes.specification import Specification
 from bayesanova.design.constraints import constraint_blocks, spanned_terms
 from bayesanova.design.design import Design
 from bayesanova.linalg.compiled import kernel
-from bayesanova.linalg.lanes import Link, Projection, inner
+from bayesanova.linalg.lanes import LevelMap, Projection, inner
 
 _CHUNK_ENTRIES = 2**19
 
@@ -23,13 +23,13 @@ class TermSds:
         self._terms = design.terms
         self._slices = design.slices
         self._projections: dict[str, Projection] = {}
-        self._finer: dict[str, list[tuple[slice, Link]]] = {t.name: [] for t in design.terms}
+        self._finer: dict[str, list[tuple[slice, LevelMap]]] = {t.name: [] for t in design.terms}
         for batch in design.batches:
             spanned = spanned_terms(batch, design.terms)
             self._projections[batch.name] = Projection(constraint_blocks(batch, spanned))
             for term in () if batch.random else design.terms:
                 if term.name in spanned and term.covariates == batch.covariates:
-                    link = Link(spanned[term.name])
+                    link = LevelMap(spanned[term.name])
                     self._finer[term.name].append((design.slices[batch.name], link))
 
     def __call__(self, coefficients: Floats, out: Floats) -> None:
@@ -62,7 +62,7 @@ class FiniteSds:
         if not design.residual_names:
             return
         cells = self._cells = cells or find_cells(design)
-        y = design.observed.values - (0.0 if design.offset is None else design.offset)
+        y = design.less_offset
         self._origin = float(y.mean())
         y = y - self._origin
         self._weights, self._means, self._within = cells.pool(y, design.size)
@@ -144,7 +144,7 @@ def summarise(
     chains, draws, size = coefficients.shape
     flat, lanes = coefficients.reshape(-1, size), lanes_for(size)
     finite_sds = FiniteSds(specification.design)
-    chunks = (flat[start : start + lanes].T for start in range(0, len(flat), lanes))
+    chunks = (flat[run].T for run in runs(len(flat), lanes))
     finite = np.concatenate(
         [finite_sds(np.array(c, np.float64, order="C")) for c in chunks], axis=2
     )

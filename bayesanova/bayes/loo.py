@@ -95,9 +95,7 @@ def pointwise(specification: Specification, posterior: Posterior) -> Pointwise:
 
     by_row, moments, origin = np.empty((5, design.n)), np.zeros((4, count)), y.mean()
     for run in runs(design.n, _RUN_ENTRIES // count):
-        eta = matrix[run] @ coefficients + (
-            0 if design.offset is None else design.offset[run, None]
-        )
+        eta = matrix[run] @ coefficients + design.offset[run, None]
         sd = sds[design.sigma_by.codes[run]] if design.sigma_by else sds[0] if len(sds) else 1.0
         size = design.size[run, None]
         log_density = family.log_density(eta, y[run, None], size, sd, shape)
@@ -133,7 +131,7 @@ def _notes(
     for name, count in table["high_k"].items():
         if count:
             design, k = designs[name], results[name].k
-            worst = design.source.row_name(int(np.flatnonzero(design.kept)[k.argmax()]))
+            worst = design.row_name(int(k.argmax()))
             text = (
                 f"In '{name}', the Pareto k of {count:,} of the {design.n:,} rows is too high "
                 f"(the worst is {k.max():.2f}, at {worst}), so its elpd is likely too good. Such "

@@ -66,7 +66,7 @@ def prior_notes(specification: Specification, posterior: Posterior) -> Iterator[
     for term in design.batches:
         mean = 0.0 if term.values is None or term.bar is None else term.values.mean()
         if abs(mean) > _FAR_FROM_ZERO * term.unit:
-            x = ":".join(covariate.name for covariate in term.covariates)
+            x = term.slope_of
             text = (
                 f"The slopes of '{term.name}' turn about {x} = 0, far from the data at {mean:.4g}. "
                 "Any spread in them implies a huge one in the intercepts there, so the model holds "

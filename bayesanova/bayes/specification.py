@@ -123,8 +123,7 @@ def _covariate_matrix(design: Design) -> Floats:
 
 
 def _location_and_scale(design: Design) -> tuple[float, float]:
-    y, family = design.observed.values, design.family
-    offset = np.zeros(design.n) if design.offset is None else design.offset
+    y, family, offset = design.observed.values, design.family, design.offset
     if family.has_residual:
         return float(np.mean(y - offset)), float(np.std(y - offset, ddof=1))
     if family.is_binomial:

@@ -16,7 +16,7 @@ _FEWEST_ROWS_PER_CELL = 5
 def lack_of_fit(data: Replicates) -> Iterator[Symptom]:
     """Overdispersion of the two-way cells that the model leaves out, and a bend in each slope."""
     design = data.design
-    if not data.is_binary:
+    if not data.design.is_binary:
         return
     factors = sorted(design.factors.values(), key=lambda factor: factor.levels)[:_MOST_FACTORS]
     batches = [data.within(term.block) for term in design.batches if not term.covariates]

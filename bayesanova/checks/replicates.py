@@ -44,10 +44,6 @@ class Replicates:
     errors: Floats
     residuals: Floats
 
-    @property
-    def is_binary(self) -> bool:
-        return self.design.family.is_binomial and bool(self.design.size.max() <= 1)
-
     @cached_property
     def informative(self) -> Ints:
         """The places among `rows` where the refit leaves some of the error."""
@@ -103,10 +99,7 @@ def _chosen_rows(design: Design, rng: np.random.Generator) -> Ints:
 
 def _refitted_blocks(design: Design, rows: Ints) -> list[Block]:
     """The terms that are cheap to refit and leave residuals. The others keep their drawn values."""
-    blocks = [constant(len(rows))]
-    for term in design.terms:
-        block = term.block.take(rows)
-        blocks.append(renumber(block.codes, block.levels)._replace(values=block.values))
+    blocks = design.blocks_on(rows)
     largest, *others = maximal([b for b in blocks if b.levels == 1 or b.levels <= 0.7 * len(rows)])
     chosen, room = [largest, blocks[0]], _MOST_CROSSED_LEVELS
     for block in reversed(others):

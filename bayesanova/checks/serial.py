@@ -10,7 +10,6 @@ from bayesanova.checks.replicates import Replicates
 from bayesanova.checks.symptoms import Symptom, finding
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Factor, Term
-from bayesanova.estimates.nesting import factor_names
 from bayesanova.linalg.blocks import Block, constant, cross
 
 _TIME_WORDS = re.compile(
@@ -41,7 +40,7 @@ def serial(data: Replicates) -> Iterator[Symptom]:
 def _finding_text(design: Design, name: str, batch: Term | None, excess: float) -> str:
     where, remedy = "", f"Add a curve, such as I({name}^2)"
     if batch is not None:
-        group = ":".join(factor_names(batch))
+        group = ":".join(batch.factor_names)
         where = f" within a level of '{group}'"
         if not any(term.factors == batch.factors and term.covariates for term in design.batches):
             remedy = f"Give each level its own trend, as in (I({name}) | {group})"
@@ -54,7 +53,7 @@ def _finding_text(design: Design, name: str, batch: Term | None, excess: float) 
 
 def _ordered_columns(design: Design) -> Iterator[tuple[str, Floats]]:
     """Each column that could be a time, with each row's place along it."""
-    fixed = {name for term in design.terms if not term.random for name in factor_names(term)}
+    fixed = {name for term in design.terms if not term.random for name in term.factor_names}
     for name, factor in design.factors.items():
         is_time = bool(_TIME_WORDS.search(name.casefold()))
         if is_time or name in fixed:
@@ -64,7 +63,7 @@ def _ordered_columns(design: Design) -> Iterator[tuple[str, Floats]]:
     numeric = {column: None for c in design.covariates.values() for column in c.expression.columns}
     for name in numeric:
         if name not in design.factors:
-            yield name, design.source.columns[name].numbers()[design.kept]
+            yield name, design.numbers(name)
 
 
 def _label_numbers(factor: Factor) -> Floats | None:
@@ -78,7 +77,7 @@ def _label_numbers(factor: Factor) -> Floats | None:
 def _series(data: Replicates, name: str, times: Floats) -> tuple[Term | None, Block] | None:
     """The finest batch whose levels each hold a run of distinct times, or else the whole data."""
     distinct, codes = np.unique(times, return_inverse=True)
-    batches = [term for term in data.design.batches if name not in factor_names(term)]
+    batches = [term for term in data.design.batches if name not in term.factor_names]
     for batch in [*sorted(batches, key=lambda term: (-term.random, -term.levels)), None]:
         series = constant(len(times)) if batch is None else data.within(batch.block)
         cells = cross([series, Block(codes, len(distinct))]).levels

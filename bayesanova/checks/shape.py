@@ -35,10 +35,10 @@ def tails(data: Replicates) -> Iterator[Symptom]:
         return
     kurtosis = np.maximum(np.einsum("ij,ij->i", squares, squares) / values.shape[1], 1)
     worst = int(squares[0].argmax())
-    row = np.flatnonzero(data.design.kept)[data.rows[data.informative[worst]]]
+    row = data.rows[data.informative[worst]]
     text = (
         f"The residuals have heavier tails than the model allows: the largest outlier, in "
-        f"{data.design.source.row_name(row)}, is {abs(values[0, worst]):.1f} SDs out. Check such "
+        f"{data.design.row_name(row)}, is {abs(values[0, worst]):.1f} SDs out. Check such "
         'rows for errors, or use anova(..., family="student_t"), which gives them less weight.'
     )
     matters = kurtosis[0] > 1.25 * np.median(kurtosis[1:])
@@ -49,7 +49,7 @@ def dispersion(data: Replicates) -> Iterator[Symptom]:
     """Pearson's χ², for the families whose variance is fixed by the mean."""
     design, family = data.design, data.design.family
     is_free = any(term.levels == design.n for term in design.batches) or family.shape is not None
-    if family.is_continuous or is_free or data.is_binary:
+    if family.is_continuous or is_free or data.design.is_binary:
         return
     squares = np.maximum(np.einsum("ij,ij->i", data.residuals, data.residuals), 1e-12)
     ratio = squares[0] / squares[1:].mean()
@@ -74,7 +74,7 @@ def dispersion(data: Replicates) -> Iterator[Symptom]:
 def zeros(data: Replicates) -> Iterator[Symptom]:
     """The number of zero counts, against the number that each data set's own refit expects."""
     family = data.design.family
-    if family.is_continuous or data.is_binary:
+    if family.is_continuous or data.design.is_binary:
         return
     is_zero = data.responses == 0
     # The covariance of being zero with a row's error says how a refit moves the expected zeros.

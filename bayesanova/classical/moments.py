@@ -6,8 +6,8 @@ import numpy as np
 
 from bayesanova.arrays import Floats
 from bayesanova.classical.squares import mean_squares, sums_of_squares
-from bayesanova.design.skeleton import Skeleton
-from bayesanova.design.skeleton_spaces import Step, Strata
+from bayesanova.design.skeleton.spaces import Step, Strata
+from bayesanova.design.skeleton.table import Skeleton
 
 _MOST_ROUNDS = 1000
 

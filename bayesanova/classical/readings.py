@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesanova.classical.squares import f_tests, mean_squares, response_of, sums_of_squares
+from bayesanova.classical.squares import f_tests, mean_squares, sums_of_squares
 from bayesanova.design.design import Design
-from bayesanova.design.skeleton import Skeleton, skeleton_of
+from bayesanova.design.skeleton.table import Skeleton, skeleton_of
 from bayesanova.design.terms import grouping_in_formula
 from bayesanova.errors import LimitError, listed
 from bayesanova.notes import Note
@@ -68,7 +68,7 @@ def _tests_in_words(skeleton: Skeleton, rows: list[int]) -> list[str]:
     words = [f"is tested against '{error}'" if error else "has no test" for error in errors]
     if skeleton.design.response is None:
         return words
-    sums = sums_of_squares(skeleton, response_of(skeleton.design))
+    sums = sums_of_squares(skeleton, skeleton.design.less_offset)
     tests = f_tests(skeleton, mean_squares(skeleton, sums))
     for k, row in enumerate(rows):
         if np.isfinite(tests.F[row]):

@@ -8,7 +8,7 @@ import numpy as np
 from bayesanova.arrays import Bools
 from bayesanova.classical.table import Analysis
 from bayesanova.design.remarks import few_level_notes
-from bayesanova.design.skeleton import Skeleton
+from bayesanova.design.skeleton.table import Skeleton
 from bayesanova.errors import listed
 from bayesanova.notes import Note
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesanova.arrays import Floats
-from bayesanova.design.design import Design
-from bayesanova.design.skeleton import Skeleton
+from bayesanova.design.skeleton.table import Skeleton
 from bayesanova.design.variation import rounding_floor
 
 
@@ -17,12 +16,6 @@ class Tests(NamedTuple):
     den_df: Floats
     F: Floats
     p: Floats
-
-
-def response_of(design: Design) -> Floats:
-    """The response less any offset."""
-    values = design.observed.values
-    return values if design.offset is None else values - design.offset
 
 
 def sums_of_squares(skeleton: Skeleton, y: Floats) -> Floats:

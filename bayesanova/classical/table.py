@@ -8,8 +8,8 @@ import pandas as pd
 
 from bayesanova.arrays import Floats
 from bayesanova.classical.moments import moment_variances
-from bayesanova.classical.squares import Tests, f_tests, mean_squares, response_of, sums_of_squares
-from bayesanova.design.skeleton import Skeleton
+from bayesanova.classical.squares import Tests, f_tests, mean_squares, sums_of_squares
+from bayesanova.design.skeleton.table import Skeleton
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,7 @@ class Analysis:
 
     @cached_property
     def y(self) -> Floats:
-        return response_of(self.skeleton.design)
+        return self.skeleton.design.less_offset
 
     @cached_property
     def sums(self) -> Floats:

@@ -58,7 +58,9 @@ def build_design(
     if written.response is not None:
         response = read_response(written.response, family, variables, weights, options.event)
     weights = weights if family.is_continuous else None
-    offset_sum, offset = variables.evaluate(written.offset) if written.offset else (None, None)
+    offset_sum, offset = (
+        variables.evaluate(written.offset) if written.offset else (None, np.zeros(rows))
+    )
 
     def noted(result: pruning.Pruned) -> list[Term]:
         notes.extend(result[1])

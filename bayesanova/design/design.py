@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesanova.arrays import Bools, Floats
+from bayesanova.arrays import Bools, Floats, Ints, end_to_end
 from bayesanova.design.expressions import Expression
 from bayesanova.design.layout import Layout
 from bayesanova.design.printing import skeleton_sections
 from bayesanova.design.terms import RESIDUAL, Covariate, Factor, Response, Term
 from bayesanova.errors import AnovaError, unknown
 from bayesanova.families import Family
+from bayesanova.linalg.blocks import Block, constant, renumber
 from bayesanova.notes import Note
 from bayesanova.tables.sections import Printable, Section
 
@@ -47,7 +48,7 @@ class Design(Printable):
 
     terms:           the table's rows in order, without the residual.
     source, kept:    the columns as read, with every input row, and which rows are used.
-    offset_sum:      what `offset` was computed from.
+    offset_sum:      what `offset` was computed from; None if there is none, and it is zero.
     residual_df:     rows less the rank of the whole model.
     layout:          its strata, if the design is orthogonal or lacks only a few rows to be so.
     readings:        for each numeric column, how it was read, in words.
@@ -62,7 +63,7 @@ class Design(Printable):
     factors: Mapping[str, Factor]
     covariates: Mapping[str, Covariate]
     weights: Floats | None
-    offset: Floats | None
+    offset: Floats
     offset_sum: Expression | None
     sigma_by: Factor | None
     source: Table
@@ -85,6 +86,21 @@ class Design(Printable):
         if self.response is None:
             raise AnovaError("The formula needs a response on the left of '~', as in 'y ~ group'.")
         return self.response
+
+    @property
+    def less_offset(self) -> Floats:
+        """The response less its offset, for a family whose link is the identity."""
+        return self.observed.values - self.offset
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether every row is a single success or failure."""
+        return self.family.is_binomial and bool(self.size.max() <= 1)
+
+    @property
+    def is_balanced(self) -> bool:
+        """Whether the terms are orthogonal factors, with no row missing. Weights play no part."""
+        return self.layout is not None and not len(self.layout.missing)
 
     @cached_property
     def size(self) -> Floats:
@@ -125,14 +141,26 @@ class Design(Printable):
         """Every row of the Bayesian table."""
         return (*(term.name for term in self.terms), *self.residual_names)
 
+    @property
+    def sd_names(self) -> list[str]:
+        """The rows that have a sigma: all but the covariates."""
+        return [*(term.name for term in self.batches), *self.residual_names]
+
+    @property
+    def strata(self) -> list[int]:
+        """The stratum of each of `row_names`."""
+        residuals = [self.residual_stratum] * len(self.residual_names)
+        return [*(term.stratum for term in self.terms), *residuals]
+
     @cached_property
     def slices(self) -> Mapping[str, slice]:
         """Where each term lies in a coefficient vector, whose entry 0 is the intercept."""
-        ends = np.cumsum([1, *(term.levels for term in self.terms)]).tolist()
-        return {term.name: slice(ends[m], ends[m + 1]) for m, term in enumerate(self.terms)}
+        places = end_to_end((term.levels for term in self.terms), start=1)
+        return {term.name: place for term, place in zip(self.terms, places, strict=True)}
 
     @property
     def coefficient_count(self) -> int:
+        """The length of a coefficient vector."""
         return 1 + sum(term.levels for term in self.terms)
 
     def term(self, name: str) -> Term:
@@ -143,6 +171,20 @@ class Design(Printable):
                     return term
         raise unknown("term", name, (term.name for term in self.terms))
 
+    def blocks_on(self, rows: Ints) -> list[Block]:
+        """The intercept's and each term's columns on some rows, without the levels they lack."""
+        parts = (term.block.take(rows) for term in self.terms)
+        own = (renumber(part.codes, part.levels)._replace(values=part.values) for part in parts)
+        return [constant(len(rows)), *own]
+
+    def numbers(self, column: str) -> Floats:
+        """A numeric column as it was read, on the rows used."""
+        return self.source.columns[column].numbers()[self.kept]
+
+    def row_name(self, row: int) -> str:
+        """Where the user would find one of the rows used, such as 'line 9'."""
+        return self.source.row_name(int(np.flatnonzero(self.kept)[row]))
+
     @property
     def index(self) -> pd.Index:
         """The index of the input table, incomplete rows included."""
@@ -150,8 +192,13 @@ class Design(Printable):
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """The skeleton: `levels, df, role, within, error_term, ems` for each row."""
-        from bayesanova.design.skeleton import skeleton_table
+        """The skeleton: `levels, df, role, within, error_term, ems` for each row.
+
+        >>> import bayesanova as ba
+        >>> ba.describe("~ a * b", ba.layout(a=2, b=3, replicate=4)).table["df"].tolist()
+        [1, 2, 2, 18]
+        """
+        from bayesanova.design.skeleton.table import skeleton_table
 
         return skeleton_table(self)
 

@@ -43,7 +43,7 @@ def own_rows(design: Design) -> NewRows:
         design.index,
         design.kept,
         {term.name: term.block for term in design.terms},
-        np.zeros(design.n) if design.offset is None else design.offset,
+        design.offset,
         design.size,
         (design.sigma_by or constant(design.n)).codes,
     )

@@ -25,14 +25,12 @@ def skeleton_sections(design: Design) -> list[Section]:
 
 def stratum_breaks(design: Design) -> list[int]:
     """The rows of the table at which a new stratum starts."""
-    strata = [term.stratum for term in design.terms]
-    strata += [design.residual_stratum] * design.family.has_residual
-    return [row + 1 for row, (a, b) in enumerate(pairwise(strata)) if a != b]
+    return [row + 1 for row, (a, b) in enumerate(pairwise(design.strata)) if a != b]
 
 
 def _data(design: Design) -> str:
     parts = [f"{design.n:,} rows"]
-    if design.layout is not None and not len(design.layout.missing) and design.terms:
+    if design.is_balanced and design.terms:
         parts.append("balanced")
     if not design.family.is_gaussian:
         parts.append(f"{design.family.name} family with the {design.family.link.name} link")

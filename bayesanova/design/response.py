@@ -21,7 +21,7 @@ def read_response(
     event: str | None,
 ) -> Response:
     """The response on the kept rows. Binomial `weights` are the trials behind each proportion."""
-    if family.support == "successes":
+    if family.is_binomial:
         return _binomial(written, variables, weights, event)
     if written.kind == "call" and written.head == "cbind":
         raise AnovaError(

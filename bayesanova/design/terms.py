@@ -106,6 +106,15 @@ class Term:
         return len(self.cells)
 
     @property
+    def factor_names(self) -> list[str]:
+        return [factor.name for factor in self.factors]
+
+    @property
+    def slope_of(self) -> str:
+        """The product of its covariates in words, such as 'x:z'; empty for a batch of effects."""
+        return ":".join(covariate.name for covariate in self.covariates)
+
+    @property
     def is_batch(self) -> bool:
         """Whether it has a variance in the Bayesian model: all but covariate rows do."""
         return bool(self.factors)

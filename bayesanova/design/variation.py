@@ -5,7 +5,7 @@ import numpy as np
 from bayesanova.arrays import Floats
 from bayesanova.design.design import Design
 from bayesanova.errors import AnovaError, listed
-from bayesanova.linalg.blocks import Block, constant, renumber, sparse
+from bayesanova.linalg.blocks import Block, constant, sparse
 from bayesanova.linalg.rank import rank
 from bayesanova.linalg.span import Span, essential, split_largest
 
@@ -20,8 +20,7 @@ def require_residual_variation(design: Design) -> None:
     if not design.family.is_continuous:
         return
     response = design.observed
-    y = design.family.link.forward(response.values)
-    y = y if design.offset is None else y - design.offset
+    y = design.family.link.forward(response.values) - design.offset
     if np.ptp(y) <= _BESIDE_SIZE * np.abs(y).max():
         raise AnovaError(
             f"'{response.name}' is constant, so there is no residual variation, or any other, "
@@ -37,7 +36,7 @@ def require_residual_variation(design: Design) -> None:
     if design.sigma_by is None:
         return
     for code, label in enumerate(design.sigma_by.labels):
-        part = level_blocks(design, code)
+        part = design.blocks_on(design.sigma_by.rows[code])
         own = y[design.sigma_by.rows[code]]
         # A level with no df of its own is always fitted exactly, but borrows from the others.
         if np.ptp(own) == 0 or (_fits(part, own, rounding_floor(own)) and rank(part) < len(own)):
@@ -45,17 +44,6 @@ def require_residual_variation(design: Design) -> None:
                 f"There is no residual variation where {design.sigma_by.name} is '{label}', so "
                 "its SD cannot be estimated. Drop sigma_by, or merge the level with another."
             )
-
-
-def level_blocks(design: Design, code: int) -> list[Block]:
-    """The model on the rows of one `sigma_by` level."""
-    assert design.sigma_by is not None
-    rows = design.sigma_by.rows[code]
-    parts = [term.block.take(rows) for term in design.terms]
-    return [
-        constant(len(rows)),
-        *(renumber(part.codes, part.levels)._replace(values=part.values) for part in parts),
-    ]
 
 
 def rounding_floor(y: Floats) -> float:

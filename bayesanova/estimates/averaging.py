@@ -18,14 +18,14 @@ from bayesanova.errors import AnovaError
 from bayesanova.estimates.cells import Cells
 from bayesanova.estimates.combinations import Combinations, Part, assemble, direct
 from bayesanova.estimates.grid import Grid, column_mean
-from bayesanova.estimates.nesting import Nesting, factor_names, lineage
+from bayesanova.estimates.nesting import Nesting, lineage
 from bayesanova.linalg.blocks import Block, constant, cross, renumber
 
 
 def marginal_means(nesting: Nesting, grid: Grid, centred: bool) -> Combinations:
     """The linear predictor at each row of the grid. `centred` is as in `Estimates`."""
     design = nesting.design
-    kept = [t for t in design.terms if not t.random or set(factor_names(t)) <= {*grid.cells.codes}]
+    kept = [t for t in design.terms if not t.random or set(t.factor_names) <= {*grid.cells.codes}]
     parts = held_parts(nesting, grid, kept, centred)
     return assemble(design, [direct(None, constant(grid.cells.count)), *parts])
 
@@ -54,7 +54,7 @@ def averaged(nesting: Nesting, cells: Cells, term: Term, values: Floats | None =
         for name, outer in nesting.parents.items()
         if name not in cells.codes
     }
-    needed = lineage(factor_names(term), parents)
+    needed = lineage(term.factor_names, parents)
     free = [name for name in needed if name not in cells.codes]
     outer = {parent for name in free for parent in parents[name]}
     # These weigh every level alike whatever the others are, so they need no listing.
@@ -70,7 +70,7 @@ def averaged(nesting: Nesting, cells: Cells, term: Term, values: Floats | None =
             table, origin = _expanded(nesting, table, name, parents[name])
             key, weight = key[origin], (weight / np.bincount(origin))[origin]
 
-    table = table.only(name for name in factor_names(term) if name not in loose)
+    table = table.only(name for name in term.factor_names if name not in loose)
     slots = cross([Block(key, keys.levels), table.groups()])
     first = slots.representatives()
     table, key = table.take(first), key[first]
@@ -109,7 +109,7 @@ def _held_value(design: Design, grid: Grid, covariate: Covariate) -> Floats:
             # A dose that is also a factor follows that factor, and is averaged as it is.
             factor = design.factors[column]
             rows = factor.block.representatives()
-            doses = design.source.columns[column].numbers()[design.kept][rows]
+            doses = design.numbers(column)[rows]
             level = grid.cells.codes.get(factor.name)
             columns[column] = doses if level is None else doses[level][:, None]
         elif column in grid.numbers:

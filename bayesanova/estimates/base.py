@@ -100,9 +100,7 @@ class Estimates(ABC):
     def linear_predictor(self, coefficients: Floats) -> Floats:
         """Each complete row's linear predictor under one vector of coefficients."""
         design = self.design
-        eta: Floats = np.full(design.n, coefficients[0]) + (
-            0 if design.offset is None else design.offset
-        )
+        eta: Floats = design.offset + coefficients[0]
         for term in design.terms:
             block = term.centred_block if self.centred or term.random else term.block
             eta += block.times(coefficients[design.slices[term.name]])

@@ -25,7 +25,6 @@ from bayesanova.estimates.comparisons import (
 )
 from bayesanova.estimates.grid import Grid, Names, Settings, reference_grid
 from bayesanova.estimates.means import averaging_notes
-from bayesanova.estimates.nesting import factor_names
 from bayesanova.notes import Note
 from bayesanova.tables.numbers import p_statement
 
@@ -115,7 +114,7 @@ def _unprotected_notes(
     asked = {factor.name for factor in grid.term}
     for term in design.batches:
         # The F test of an interaction is not about the differences among its cells.
-        is_main = len(asked) == 1 and set(factor_names(term)) == asked and not term.covariates
+        is_main = len(asked) == 1 and set(term.factor_names) == asked and not term.covariates
         p = test_p(term) if is_main and not term.random else None
         if p is not None and p > alpha:
             text = (

@@ -13,7 +13,7 @@ from bayesanova.estimates.base import Estimates, with_notes
 from bayesanova.estimates.cells import Cells
 from bayesanova.estimates.combinations import Combinations, Part, assemble, direct
 from bayesanova.estimates.grid import reference_grid
-from bayesanova.estimates.nesting import Nesting, factor_names
+from bayesanova.estimates.nesting import Nesting
 from bayesanova.linalg.blocks import Block, constant
 
 
@@ -52,14 +52,14 @@ def effects(estimates: Estimates, name: str, prob: float) -> pd.DataFrame:
 def _deviations(nesting: Nesting, term: Term, centred: bool) -> Combinations:
     """A fixed batch's marginal means, or slopes, less those of the fixed terms above it."""
     design = nesting.design
-    grid = reference_grid(nesting, factor_names(term))
+    grid = reference_grid(nesting, term.factor_names)
     # Any other term's share of the means is swept out below, so it need not be added.
     finer = [
         other
         for other in design.batches
         if not other.random
         and set(other.covariates) >= set(term.covariates)
-        and set(factor_names(term)) <= _set_by(nesting, other)
+        and set(term.factor_names) <= _set_by(nesting, other)
     ]
     parts: list[Part] = []
     for other in finer:
@@ -82,7 +82,7 @@ def _deviations(nesting: Nesting, term: Term, centred: bool) -> Combinations:
 
 def _set_by(nesting: Nesting, term: Term) -> frozenset[str]:
     """The factors that a level of the term determines."""
-    own = factor_names(term)
+    own = term.factor_names
     return frozenset(own).union(nesting.implied(term), *(nesting.coarser[name] for name in own))
 
 

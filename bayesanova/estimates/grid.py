@@ -105,7 +105,7 @@ def reference_grid(nesting: Nesting, term: Names, by: Names = None, at: Settings
 
 def column_mean(design: Design, column: str) -> float:
     """Where a numeric column is held unless the user fixes it."""
-    return float(design.source.columns[column].numbers()[design.kept].mean())
+    return float(design.numbers(column).mean())
 
 
 def _variables(design: Design) -> list[str]:

@@ -6,7 +6,7 @@ from bayesanova.errors import listed
 from bayesanova.estimates.averaging import marginal_means
 from bayesanova.estimates.base import Estimates, with_notes
 from bayesanova.estimates.grid import Grid, Names, Settings, reference_grid
-from bayesanova.estimates.nesting import Nesting, factor_names
+from bayesanova.estimates.nesting import Nesting
 from bayesanova.estimates.scales import scale_notes, to_response, transformed
 from bayesanova.notes import Note
 
@@ -35,8 +35,8 @@ def averaging_notes(nesting: Nesting, grid: Grid) -> list[Note]:
     hidden = {
         name: None
         for term in nesting.design.batches
-        if not term.random and asked.intersection(factor_names(term))
-        for name in factor_names(term)
+        if not term.random and asked.intersection(term.factor_names)
+        for name in term.factor_names
         if name not in grid.cells.codes and not asked.intersection(nesting.parents[name])
     }
     if not hidden:

@@ -9,10 +9,6 @@ from bayesanova.estimates.cells import Cells
 from bayesanova.linalg.blocks import parents
 
 
-def factor_names(term: Term) -> list[str]:
-    return [factor.name for factor in term.factors]
-
-
 class Nesting:
     """The factors of a design, each with those that it is nested in."""
 
@@ -23,7 +19,7 @@ class Nesting:
     @cached_property
     def fixed(self) -> list[str]:
         """The factors that marginal means average over."""
-        used = {name for t in self.design.terms if not t.random for name in factor_names(t)}
+        used = {name for t in self.design.terms if not t.random for name in t.factor_names}
         return [name for name in self.design.factors if name in used]
 
     @cached_property
@@ -55,21 +51,23 @@ class Nesting:
         for name, others in company.items():
             nest(name, [other for other in others if name not in company[other]])
         for term in self.design.batches:
-            *rest, last = factor_names(term)
+            *rest, last = term.factor_names
             outer = set(self.implied(term)).difference(*(self.coarser[k] for k in [*rest, last]))
             if outer and not term.random:
                 nest(last, [*rest, *sorted(outer)])
         return found
 
     def _always_with(self, name: str) -> list[str]:
-        terms = [names for names in map(factor_names, self.design.terms) if name in names]
+        terms = [
+            names for names in (term.factor_names for term in self.design.terms) if name in names
+        ]
         first = terms[0] if terms else []
         return [other for other in first if other != name and all(other in t for t in terms)]
 
     def implied(self, term: Term) -> list[str]:
         """The factors of a term's coarser batches that it does not name itself."""
-        outer = {name for row in term.within for name in factor_names(self.design.term(row))}
-        return sorted(outer.difference(factor_names(term)))
+        outer = {name for row in term.within for name in self.design.term(row).factor_names}
+        return sorted(outer.difference(term.factor_names))
 
     def observed(self, names: Collection[str]) -> Cells:
         """The combinations of these factors that the data hold."""
@@ -87,8 +85,8 @@ class Nesting:
         sets = [{name, *self.coarser[name]} for name in named]
         known = set().union(*sets)
         for term in self.design.batches:
-            if known.issuperset(factor_names(term)) and (term.random or self.implied(term)):
-                sets.append({*factor_names(term), *self.implied(term)})
+            if known.issuperset(term.factor_names) and (term.random or self.implied(term)):
+                sets.append({*term.factor_names, *self.implied(term)})
         known = set().union(*sets)
         sets += [{k, *self.parents[k]} for k in sorted(known) if known.issuperset(self.parents[k])]
         return sorted(sets, key=len, reverse=True)

@@ -36,8 +36,7 @@ def raw_means(design: Design, groups: Block, rescale: Callable[[Any], Any]) -> R
     The units are the levels of the coarsest random batch that splits the groups, such as the
     plots within treatments; failing that, the rows.
     """
-    y, size = design.observed.values, design.size
-    offset = np.zeros(design.n) if design.offset is None else design.offset
+    y, size, offset = design.observed.values, design.size, design.offset
     if design.family.has_residual:
         totals, amounts = size * (y - offset), size
     elif design.family.is_binomial:
@@ -54,8 +53,7 @@ def raw_means(design: Design, groups: Block, rescale: Callable[[Any], Any]) -> R
         homes = parents(term.block, groups)
         if homes is not None and term.levels > len(np.unique(homes)):
             return Raw(average(groups), average(term.block), homes, f"{term.name} means")
-    is_binary = design.family.is_binomial and size.max() == 1
-    count = 0 if is_binary else design.n
+    count = 0 if design.is_binary else design.n
     values = average(Block(np.arange(design.n), design.n))
     return Raw(average(groups), values[:count], groups.codes[:count], "observations")
 

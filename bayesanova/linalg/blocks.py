@@ -118,6 +118,23 @@ def sparse(blocks: Sequence[Block]) -> Any:
     return csr_array((values.ravel(), columns.ravel(), pointers), shape=(rows, starts[-1]))
 
 
+def times_all(blocks: Sequence[Block], coefficients: Floats) -> Floats:
+    """The blocks, side by side, times a vector."""
+    total, start = np.zeros(len(blocks[0].codes)), 0
+    for block in blocks:
+        if block.levels == 1:
+            total += coefficients[start] * (1.0 if block.values is None else block.values)
+        else:
+            total += block.times(coefficients[start : start + block.levels])
+        start += block.levels
+    return total
+
+
+def sums_all(blocks: Sequence[Block], vector: Floats) -> Floats:
+    """The transpose of the blocks, side by side, times a vector."""
+    return np.concatenate([block.sums(vector) for block in blocks])
+
+
 def maximal(blocks: Sequence[Block]) -> list[Block]:
     """The blocks that lie in no other's span, largest first. Together they span the same space."""
     kept: list[Block] = []

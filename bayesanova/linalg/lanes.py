@@ -19,7 +19,7 @@ def transfer(target: Floats, to: Ints, source: Floats, origin: Ints, factors: Fl
             into[draw] += factor * taken[draw]
 
 
-class Link:
+class LevelMap:
     """A block as a map between an array over its rows and an array over its levels."""
 
     def __init__(self, block: Block) -> None:
@@ -58,7 +58,7 @@ class Projection:
     """
 
     def __init__(self, blocks: Sequence[Block]) -> None:
-        self._links = [Link(block) for block in essential(blocks)]
+        self._links = [LevelMap(block) for block in essential(blocks)]
         self._is_exact = len(self._links) == 1
         if not self._is_exact:
             probe = np.random.default_rng(0).standard_normal((len(blocks[0].codes), 1))
@@ -91,7 +91,7 @@ class Projection:
         return np.subtract(vectors, left, out=left)
 
 
-def _swept(vectors: Floats, links: Sequence[Link]) -> Floats:
+def _swept(vectors: Floats, links: Sequence[LevelMap]) -> Floats:
     left = vectors.copy()
     for link in links:
         link.subtract(left, link.means(left))

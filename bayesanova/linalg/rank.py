@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesanova.arrays import Floats
+from bayesanova.arrays import Floats, runs
 from bayesanova.linalg.blocks import Block, sparse
 from bayesanova.linalg.lattice import lattice_of
 from bayesanova.linalg.span import Span, essential, independent_columns, split_largest
@@ -70,9 +70,7 @@ def _rank_by_graph(a: Block, b: Block, others: Sequence[Block]) -> int:
         above = above[above]
 
     gram = np.zeros((columns.shape[1], columns.shape[1]))
-    step = max(1, _CHUNK_ENTRIES // len(gram))
-    for start in range(0, rows, step):
-        part = slice(start, start + step)
+    for part in runs(rows, _CHUNK_ENTRIES // len(gram)):
         left = columns[part].toarray() - potential[head[part]] + potential[tail[part]]
         gram += left.T @ left
     lengths = np.maximum(gram.diagonal(), columns.power(2).sum(axis=0))

@@ -9,7 +9,7 @@ import numpy as np
 from bayesanova import limits
 from bayesanova.arrays import Floats, Ints
 from bayesanova.errors import LimitError
-from bayesanova.linalg.blocks import Block, maximal, parents, restrict, sparse
+from bayesanova.linalg.blocks import Block, maximal, parents, restrict, sparse, sums_all
 
 # A column is dependent when less than this share of its squared length is new.
 _TOLERANCE = 1e-10
@@ -207,7 +207,7 @@ def _sums(blocks: Sequence[Block], vector: Floats) -> Floats:
     """Z'v for v along the last axis."""
     if vector.ndim > 1:
         return np.asarray(vector @ sparse(blocks))
-    return np.concatenate([block.sums(vector) for block in blocks])
+    return sums_all(blocks, vector)
 
 
 def orthonormal(columns: Sequence[Floats]) -> tuple[list[int], list[Floats]]:

@@ -10,7 +10,7 @@ from scipy.linalg.lapack import dpotrs, dtrtrs
 from bayesanova.arrays import Bools, Floats, Ints, end_to_end
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Term
-from bayesanova.linalg.blocks import Block, constant, parents
+from bayesanova.linalg.blocks import Block, constant, parents, sums_all, times_all
 from bayesanova.linalg.cholesky.products import gram_of
 from bayesanova.linalg.span import independent_columns
 
@@ -82,9 +82,9 @@ class FixedPart:
     def least_squares(self, vector: Floats) -> tuple[Floats, Floats]:
         """The weighted least-squares coefficients of a vector on the basis, and its residuals."""
         weighted = self.weights * vector
-        sums = np.concatenate([block.sums(weighted) for block in self.blocks])
+        sums = sums_all(self.blocks, weighted)
         coefficients = dpotrs(self._lower, sums, lower=1)[0]
-        return coefficients, vector - combine(self.blocks, coefficients)
+        return coefficients, vector - times_all(self.blocks, coefficients)
 
     def expand(self, coefficients: Floats) -> Floats:
         """Coefficients of all the fixed columns that give the same fit, along the first axis."""
@@ -133,18 +133,6 @@ class FixedPart:
         """The typical size of each fixed column's entries."""
         sizes = [np.abs(block.multipliers).mean() or 1.0 for block in self._given]
         return np.repeat(sizes, [block.levels for block in self._given])
-
-
-def combine(blocks: Sequence[Block], coefficients: Floats) -> Floats:
-    """The blocks, side by side, times a vector."""
-    total, start = np.zeros(len(blocks[0].codes)), 0
-    for block in blocks:
-        if block.levels == 1:
-            total += coefficients[start] * (1.0 if block.values is None else block.values)
-        else:
-            total += block.times(coefficients[start : start + block.levels])
-        start += block.levels
-    return total
 
 
 def _independent(gram: Floats, preferred: Bools) -> Ints:

@@ -31,7 +31,7 @@ class Gaussian(Likelihood):
         floor = _LEAST_RESIDUAL if design.residual_df else _LEAST_WITHOUT_DF
         self.objective = Objective(self.evaluate, Cone([*model.cone.sizes, 1]), floor)
         self.df = design.n - restricted * model.fixed.rank
-        y = design.observed.values - (0.0 if design.offset is None else design.offset)
+        y = design.less_offset
         centre = y.mean()
         self.baseline, left = model.fixed.least_squares(y - centre)
         self.baseline[0] += centre
@@ -51,18 +51,11 @@ class Gaussian(Likelihood):
         return np.append(0.5 * shares / max(1, shares.sum()), 0.5 if len(shares) else 1.0)
 
     def other_starts(self, best: Point) -> Iterator[Floats]:
-        shares = self.model.cone.identity()
-        if self.restricted and best.x.all() and self._is_balanced:
+        shares, design = self.model.cone.identity(), self.model.design
+        if self.restricted and best.x.all() and design.is_balanced and design.weights is None:
             return  # the mean squares equal their expectations, which nothing can better
         yield np.append(3 * shares, 0.1 * best.x[-1])
         yield np.append(0 * shares, 1.0)
-
-    @property
-    def _is_balanced(self) -> bool:
-        design = self.model.design
-        return (
-            design.layout is not None and not len(design.layout.missing) and design.weights is None
-        )
 
     def is_degenerate(self, point: Point) -> bool:
         return self.objective.is_floored(point.x) and bool(point.gradient[-1] * point.x[-1] > 0.1)

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.linalg import qr
 
 from bayesanova.arrays import Floats
-from bayesanova.design.skeleton_spaces import Spans, Step
-from bayesanova.design.skeleton_steps import steps_of
+from bayesanova.design.skeleton.spaces import Spans, Step
+from bayesanova.design.skeleton.steps import steps_of
 from bayesanova.design.terms import Term
 from bayesanova.reml.model import Model
 

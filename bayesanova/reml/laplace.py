@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesanova.arrays import Floats
+from bayesanova.linalg.blocks import sums_all, times_all
 from bayesanova.reml.equations import Equations
-from bayesanova.reml.fixed import combine
 from bayesanova.reml.likelihood import Likelihood, scoring_from
 from bayesanova.reml.model import Model
 from bayesanova.reml.optimiser import Objective, Point
@@ -42,7 +42,6 @@ class Laplace(Likelihood):
         self.objective = Objective(self.evaluate, model.cone, ceiling=_GREATEST_VARIANCE)
         self.counts = finite_counts(design, model.fixed)
         self.baseline = np.zeros(model.fixed.rank)
-        self._offset = 0.0 if design.offset is None else design.offset
         self._response = (self.counts.y, self.counts.size, 1.0, 1.0)
         self._last: Floats | None = None
         self._reference = self._kernel_at_best()
@@ -87,7 +86,7 @@ class Laplace(Likelihood):
             adjoint, scaled = equations.solve(model.sums(through_weights), random)
             pull += through_weights - weights * model.times(adjoint)
             gradient[:count] = equations.traces - squares + model.forms(scaled, mode.scaled)
-        gradient[count:] = np.concatenate([block.sums(pull) for block in model.fixed.blocks])
+        gradient[count:] = sums_all(model.fixed.blocks, pull)
 
         scoring = np.zeros((len(x), len(x)))
         scoring[count:, count:] = 2 * equations.fixed_information
@@ -106,7 +105,7 @@ class Laplace(Likelihood):
     def _mode(self, ratios: Floats, fixed: Floats) -> tuple[_Mode, Equations]:
         """Damped Newton steps on the random coefficients, the first from the last mode's eta."""
         model = self.model
-        base = self._offset + combine(model.fixed.blocks, fixed)
+        base = model.design.offset + times_all(model.fixed.blocks, fixed)
         mode = self._at(np.zeros(model.pattern.size), np.zeros(model.pattern.size), base)
         if not np.isfinite(mode.deviance):
             raise np.linalg.LinAlgError("The means overflow.")

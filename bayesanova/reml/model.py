@@ -12,11 +12,11 @@ from bayesanova.arrays import Floats, Ints
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Term
 from bayesanova.errors import LimitError
-from bayesanova.linalg.blocks import Block, parents
+from bayesanova.linalg.blocks import Block, parents, sums_all, times_all
 from bayesanova.linalg.cholesky.pattern import Pattern
 from bayesanova.linalg.cholesky.products import Products
 from bayesanova.reml.cone import Cone, pack, units
-from bayesanova.reml.fixed import FixedPart, combine
+from bayesanova.reml.fixed import FixedPart
 
 # Up to this many random columns, a wholly dense factor is quicker than eliminating a chain.
 SMALL_COLUMNS = 150
@@ -98,11 +98,11 @@ class Model:
 
     def times(self, coefficients: Floats) -> Floats:
         """Zb + Xβ."""
-        return combine(self.blocks, coefficients)
+        return times_all(self.blocks, coefficients)
 
     def sums(self, vector: Floats) -> Floats:
         """Z'v above X'v."""
-        return np.concatenate([block.sums(vector) for block in self.blocks])
+        return sums_all(self.blocks, vector)
 
     @cached_property
     def entries(self) -> Entries:

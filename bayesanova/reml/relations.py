@@ -56,6 +56,5 @@ def _same_columns(a: Term, b: Term) -> bool:
 
 def _offset_gap(a: Solution, b: Solution) -> list[Block]:
     """The difference of their offsets as a column, unless there is none."""
-    first, second = (s.design.offset if s.design.offset is not None else 0.0 for s in (a, b))
-    gap = np.zeros(a.design.n) + first - second
+    gap = a.design.offset - b.design.offset
     return [constant(len(gap))._replace(values=gap)] if gap.any() else []

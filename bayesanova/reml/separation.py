@@ -6,9 +6,10 @@ import numpy as np
 
 from bayesanova.arrays import Bools, Floats
 from bayesanova.design.design import Design
+from bayesanova.linalg.blocks import sums_all, times_all
 from bayesanova.linalg.cholesky.products import gram_of
 from bayesanova.linalg.span import independent_columns
-from bayesanova.reml.fixed import FixedPart, combine
+from bayesanova.reml.fixed import FixedPart
 
 _ITERATIONS = 60
 
@@ -44,16 +45,16 @@ def _regression(design: Design, fixed: FixedPart, y: Floats, size: Floats) -> tu
 
     That change vanishes at a maximum, but stays near 1 in rows that are on their way to infinity.
     """
-    family, offset = design.family, 0.0 if design.offset is None else design.offset
+    family, offset = design.family, design.offset
     blocks = fixed.blocks
     coefficients, _ = fixed.least_squares(family.rough_eta(y, size) - offset)
-    eta = offset + combine(blocks, coefficients)
+    eta = offset + times_all(blocks, coefficients)
     for _ in range(_ITERATIONS):
         gram = gram_of(blocks, family.information(eta, y, size, 1.0, 1.0))
         score = family.score(eta, y, size, 1.0, 1.0)
-        pull = np.concatenate([block.sums(score) for block in blocks])
+        pull = sums_all(blocks, score)
         step = np.linalg.solve(gram + np.diag(1e-14 * gram.diagonal() + 1e-200), pull)
-        drift = combine(blocks, step)
+        drift = times_all(blocks, step)
         if step @ pull < 1e-6:
             break
         share, before = 1.0, family.kernel(eta, y, size, 1.0, 1.0)

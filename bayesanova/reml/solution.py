@@ -132,9 +132,7 @@ class Solution:
     @cached_property
     def eta(self) -> Floats:
         """The linear predictor, with the BLUPs and any offset."""
-        offset = self.design.offset
-        fitted = self.model.times(self._own)
-        return fitted if offset is None else fitted + offset
+        return self.model.times(self._own) + self.design.offset
 
     def _laid_out(self, own: Floats) -> Floats:
         model = self.model

@@ -76,7 +76,7 @@ def _sources(design: Design, tables: Tables, by_share: list[str], link: str) -> 
             figures.append(f"marginal s = {_estimate(tables.marginal.loc[name], 's')}")
         if batches[name].random:
             figures.append(f"σ = {_estimate(row, 'sigma')}")
-        per = ":".join(covariate.name for covariate in batches[name].covariates)
+        per = batches[name].slope_of
         units = f" per unit of {per}" * bool(per)
         percent = "under 1%" if share < 0.005 else f"{share:.0%}"
         return f"{name} ({', '.join(figures)}{units}; {percent} of the {whole})"
@@ -129,7 +129,7 @@ def _extras(specification: Specification, posterior: Posterior) -> Iterator[str]
 
 
 def _mean_name(design: Design, mean: str) -> str:
-    at_zero = ", at an offset of zero," * (design.offset is not None)
+    at_zero = ", at an offset of zero," * (design.offset_sum is not None)
     if design.family.is_binomial:
         return f"estimated {mean}{at_zero}"
     return f"{'back-transformed' if untransform(design) else 'estimated'} mean of {mean}{at_zero}"

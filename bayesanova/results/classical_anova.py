@@ -13,8 +13,8 @@ from bayesanova.classical.remarks import f_test_notes, variance_notes
 from bayesanova.classical.table import Analysis
 from bayesanova.design.printing import design_sections, stratum_breaks
 from bayesanova.design.remarks import type_notes
-from bayesanova.design.skeleton import skeleton_of
-from bayesanova.design.skeleton_steps import NUMERALS, type_number
+from bayesanova.design.skeleton.steps import NUMERALS, type_number
+from bayesanova.design.skeleton.table import skeleton_of
 from bayesanova.design.variation import require_residual_variation
 from bayesanova.notes import warn
 from bayesanova.results.pictures import Pictures

@@ -12,7 +12,7 @@ import pandas as pd
 
 from bayesanova.arguments import option, tail_of
 from bayesanova.design.printing import design_sections
-from bayesanova.design.skeleton_steps import type_number
+from bayesanova.design.skeleton.steps import type_number
 from bayesanova.design.terms import RESIDUAL
 from bayesanova.errors import AnovaError, LimitError, unknown
 from bayesanova.notes import Note, warn

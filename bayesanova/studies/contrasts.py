@@ -7,8 +7,8 @@ import numpy as np
 
 from bayesanova import limits
 from bayesanova.arrays import Floats
-from bayesanova.design.skeleton import Skeleton
-from bayesanova.design.skeleton_spaces import Step
+from bayesanova.design.skeleton.spaces import Step
+from bayesanova.design.skeleton.table import Skeleton
 from bayesanova.errors import AnovaError, LimitError
 from bayesanova.linalg.blocks import constant
 from bayesanova.linalg.span import Span

@@ -97,7 +97,7 @@ class _Shared:
         weights = None if job.options.weights is None else design.size
         written = Expression("column", column.name)
         response = read_response(written, design.family, variables, weights, job.options.event)
-        has_exposure = design.offset is not None or (
+        has_exposure = design.offset_sum is not None or (
             response.trials is not None and weights is not None
         )
         if np.ptp(response.values) == 0 and not has_exposure:

@@ -16,7 +16,7 @@ import pandas as pd
 from bayesanova import limits
 from bayesanova.arguments import settle_seed, whole_number
 from bayesanova.arrays import Floats, runs
-from bayesanova.design.skeleton import skeleton_of
+from bayesanova.design.skeleton.table import skeleton_of
 from bayesanova.errors import AnovaError, LimitError, listed
 from bayesanova.notes import Note
 from bayesanova.priors import Priors

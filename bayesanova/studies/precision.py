@@ -23,9 +23,9 @@ def interval_widths(
     rng = np.random.default_rng(seed)
     states = rng.integers(len(truth.sds), size=count)
     responses = truth.means(rng, states) + truth.noise(rng, states)
+    plain = replace(truth.design, offset=np.zeros(truth.design.n), offset_sum=None)
     designs = [
-        replace(truth.design, response=Response("y", y, Expression("column", "y")), offset=None)
-        for y in responses
+        replace(plain, response=Response("y", y, Expression("column", "y"))) for y in responses
     ]
     sampler, widths = Sampler(designs[0]), []
     for design in designs:

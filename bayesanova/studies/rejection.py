@@ -9,8 +9,8 @@ from scipy.special import fdtrc, fdtri, ncfdtr
 
 from bayesanova.arrays import Bools, Floats, Ints
 from bayesanova.classical.squares import mean_squares, satterthwaite
-from bayesanova.design.skeleton import Skeleton
-from bayesanova.design.skeleton_spaces import varying_block
+from bayesanova.design.skeleton.spaces import varying_block
+from bayesanova.design.skeleton.table import Skeleton
 from bayesanova.studies.contrasts import Contrast
 from bayesanova.studies.truth import Truth
 

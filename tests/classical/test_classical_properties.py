@@ -9,9 +9,10 @@ from scipy.linalg import null_space, orth
 
 import bayesanova as ba
 from bayesanova.classical.moments import moment_variances
-from bayesanova.design.skeleton import skeleton_of
-from bayesanova.design.skeleton_spaces import Spans, Strata
+from bayesanova.design.skeleton.spaces import Spans, Strata
+from bayesanova.design.skeleton.table import skeleton_of
 from bayesanova.linalg import span
+from tests.matrices import indicators
 
 FORMULAS = [
     "a * b * c",
@@ -36,10 +37,6 @@ def random_table(seed, keep=0.7):
     data["w"] = rng.uniform(0.2, 5, len(data))
     data["y"] = rng.normal(size=len(data)) + rng.normal(size=40)[data.unit] + data.b
     return data[rng.random(len(data)) < keep]
-
-
-def indicators(term):
-    return np.eye(term.levels)[term.codes] * term.block.multipliers[:, None]
 
 
 def projection(design, matrices):
@@ -239,7 +236,7 @@ def test_many_terms_that_share_a_factorisation_equal_a_fit_for_each(extra, monke
     shared = analyse(formula, data, weights="w")
     mixed = ba.mixed_model(shared.design.formula, data, weights="w").tests()
     assert bool(shared._analysis.skeleton.spaces._last) == ("1e-6" not in extra)
-    monkeypatch.setattr("bayesanova.design.skeleton_spaces._MANY_LAST", 1000)
+    monkeypatch.setattr("bayesanova.design.skeleton.spaces._MANY_LAST", 1000)
     monkeypatch.setattr("bayesanova.reml.hypotheses._MANY_TERMS", 1000)
     apart = analyse(formula, data, weights="w")
     expected = ba.mixed_model(shared.design.formula, data, weights="w").tests()

@@ -4,15 +4,12 @@ import numpy as np
 import pytest
 
 import bayesanova as ba
+from tests.matrices import indicators
 from tests.random_designs import random_case
 
 
-def columns(term):
-    return np.eye(term.levels)[term.codes] * term.block.multipliers[:, None]
-
-
 def rank(design, terms):
-    matrix = np.hstack([np.ones((design.n, 1)), *map(columns, terms)])
+    matrix = np.hstack([np.ones((design.n, 1)), *map(indicators, terms)])
     lengths = np.linalg.norm(matrix, axis=0)
     return np.linalg.matrix_rank(matrix / np.where(lengths > 0, lengths, 1), tol=1e-11)
 

@@ -9,10 +9,7 @@ from bayesanova.linalg import rank as ranks
 from bayesanova.linalg.blocks import Block, constant, cross, maximal, renumber, restrict, sparse
 from bayesanova.linalg.lattice import lattice_of, product_lattice
 from bayesanova.linalg.span import Span
-
-
-def dense(*blocks):
-    return np.hstack([np.eye(b.levels)[b.codes] * b.multipliers[:, None] for b in blocks])
+from tests.matrices import dense
 
 
 def dense_rank(*blocks):

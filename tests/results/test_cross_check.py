@@ -7,7 +7,7 @@ import pytest
 
 import bayesanova as ba
 from bayesanova.classical.moments import balanced_reml
-from bayesanova.design.skeleton import skeleton_of
+from bayesanova.design.skeleton.table import skeleton_of
 from bayesanova.reml.fitting import fit_likelihood
 from bayesanova.results.bayesian import cross_check
 from bayesanova.tables.sections import as_text

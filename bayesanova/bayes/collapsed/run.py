@@ -51,7 +51,7 @@ class Sampler:
     def __init__(self, design: Design) -> None:
         self._sweep: SweepPlan | None = None
         response = () if design.family.is_gaussian else (design.observed.values, design.size)
-        offset = () if design.family.is_gaussian or design.offset is None else (design.offset,)
+        offset = (design.offset,) if response and design.offset_sum else ()
         self._cells = find_cells(design, (*response, *offset))
         self._terms = TermSds(design)
         self._strata = strata.StrataPlan(design) if strata.applies(design) else None

@@ -106,9 +106,9 @@ class StrataPlan:
 class StrataKernel:
     warm_up = 50
 
-    def __init__(self, specification: Specification, plan: StrataPlan | None = None) -> None:
+    def __init__(self, specification: Specification, plan: StrataPlan) -> None:
         design = specification.design
-        layout, plan = design.layout, plan or StrataPlan(design)
+        layout = design.layout
         assert layout is not None
         self.effects, self.intercept = plan.effects, specification.normal_priors[0]
         floor = np.zeros(len(plan.strata.floor))
@@ -120,7 +120,7 @@ class StrataKernel:
         self.repeats = int(min(20, 1 + plan.effects.cost / cost / 2))
         self.cost = float(self.repeats * cost + plan.effects.cost)
 
-        y = design.observed.values - (0.0 if design.offset is None else design.offset)
+        y = design.less_offset
         self.origin = float(y.mean())
         y = y - self.origin
         self.totals = layout.cells.sums(y)

@@ -12,7 +12,7 @@ from bayesanova.design.design import Design
 from bayesanova.design.layout import Layout
 from bayesanova.linalg.blocks import Block
 from bayesanova.linalg.compiled import kernel
-from bayesanova.linalg.lanes import Link, transfer
+from bayesanova.linalg.lanes import LevelMap, transfer
 
 
 class StrataEffects:
@@ -26,8 +26,8 @@ class StrataEffects:
         first = [grouping.representatives() for grouping in groupings]
         covers = np.vstack([lattice.covers, np.ones(len(lattice.covers), dtype=np.bool_)])
 
-        def link(fine: int, coarse: int) -> Link:
-            return Link(groupings[coarse].take(first[fine]))
+        def link(fine: int, coarse: int) -> LevelMap:
+            return LevelMap(groupings[coarse].take(first[fine]))
 
         self._coarser = [
             [(g, link(f, g)) for g in np.flatnonzero(covers[f, :f]).tolist()]

@@ -115,7 +115,7 @@ def _add_predictor(variables: ModelVariables, sds: dict[str, Tensor], partials: 
         )
         values = term.centred_block.values
         eta = eta + (effects[term.codes] if values is None else effects[term.codes] * values)
-    return eta if design.offset is None else eta + design.offset
+    return eta if design.offset_sum is None else eta + design.offset
 
 
 def _add_response(variables: ModelVariables, eta: Tensor, sds: dict[str, Tensor]) -> None:

@@ -18,7 +18,7 @@ def working_response(specification: Specification, matrix: Any) -> tuple[Floats,
     """
     design = specification.design
     family, y, size = design.family, design.observed.values, design.size
-    base = specification.location + (0.0 if design.offset is None else design.offset)
+    base = specification.location + design.offset
     if family.is_gaussian:
         return size, size * (y - base)
     fitted, sd, shape = _mode(specification, matrix, base)

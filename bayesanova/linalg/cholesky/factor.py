@@ -9,7 +9,7 @@ from scipy.linalg.lapack import dpotrf, dpotri, dpotrs, dtrtrs
 
 from bayesanova.arrays import Floats
 from bayesanova.linalg.blocks import Block
-from bayesanova.linalg.cholesky.pattern import Edge, Link
+from bayesanova.linalg.cholesky.pattern import Coupling, Edge
 from bayesanova.linalg.cholesky.products import Products
 
 
@@ -58,7 +58,7 @@ class Cholesky:
         edges[k] = halved * scale
 
     @cached_property
-    def _links(self) -> list[list[Link]]:
+    def _links(self) -> list[list[Coupling]]:
         return [self.pattern.links(k, self.chain, edge) for k, edge in enumerate(self.edges)]
 
     def solve(self, result: Floats, count: int | None = None) -> Floats:

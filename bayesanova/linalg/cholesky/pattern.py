@@ -126,7 +126,7 @@ class Merge:
         return values if self.target is None else values.take(self.target, axis=-1)
 
 
-class Link(NamedTuple):
+class Coupling(NamedTuple):
     """The part of a chained block's rows that lies in some `columns`. Vectors are rows here.
 
     `values` is a matrix, or with `merge` the one entry that each level has.
@@ -230,11 +230,11 @@ class Pattern:
                     size,
                 )
 
-    def links(self, k: int, chain: dict[tuple[int, int], Floats], edge: Floats) -> list[Link]:
+    def links(self, k: int, chain: dict[tuple[int, int], Floats], edge: Floats) -> list[Coupling]:
         """The rows of block k to the right of the diagonal."""
         later = range(k + 1, self.depth)
-        nested = [Link(self.slices[m], chain[k, m], self.levels[k, m]) for m in later]
-        return [*nested, Link(self.dense, self.edges[k].matrix(edge))]
+        nested = [Coupling(self.slices[m], chain[k, m], self.levels[k, m]) for m in later]
+        return [*nested, Coupling(self.dense, self.edges[k].matrix(edge))]
 
     def entries_in(self, k: int, m: int) -> Ints:
         """The entries of edge k that lie in the columns of dense block m."""

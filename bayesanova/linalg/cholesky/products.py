@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from bayesanova.arrays import Floats
-from bayesanova.linalg.blocks import Block
-from bayesanova.linalg.cholesky.pattern import Link, Pattern
+from bayesanova.linalg.blocks import Block, sums_all
+from bayesanova.linalg.cholesky.pattern import Coupling, Pattern
 from bayesanova.linalg.span import cross_product
 
 # Up to this many products of a row's entries, one pass over them all beats one for each pair.
@@ -21,9 +21,7 @@ def gram_of(blocks: Sequence[Block], weights: Floats) -> Floats:
     if len(weights) * len(blocks) ** 2 > _ONE_PASS:
         if len(blocks) < 5 and all(block.levels == 1 for block in blocks):
             weighted = (weights if a.values is None else weights * a.values for a in blocks)
-            return np.array(
-                [np.concatenate([b.sums(column) for b in blocks]) for column in weighted]
-            )
+            return np.array([sums_all(blocks, column) for column in weighted])
         square = cross_product(blocks, blocks, weights)
         return square if isinstance(square, np.ndarray) else np.asarray(square.toarray(order="C"))
     columns = np.empty((len(blocks), len(weights)), dtype=np.intp)
@@ -102,7 +100,7 @@ class Products:
         return type(self)(pattern, chain, edges, dense)
 
     @cached_property
-    def _links(self) -> list[list[Link]]:
+    def _links(self) -> list[list[Coupling]]:
         return [self.pattern.links(k, self.chain, edge) for k, edge in enumerate(self.edges)]
 
     def times(self, vectors: Floats) -> Floats:

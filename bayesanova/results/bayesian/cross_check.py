@@ -15,11 +15,10 @@ import pandas as pd
 
 from bayesanova.classical.moments import balanced_reml, moment_variances
 from bayesanova.classical.remarks import f_test_notes
-from bayesanova.classical.squares import response_of
 from bayesanova.classical.table import Analysis
 from bayesanova.design.design import Design
 from bayesanova.design.printing import stratum_breaks
-from bayesanova.design.skeleton import Skeleton, skeleton_of
+from bayesanova.design.skeleton.table import Skeleton, skeleton_of
 from bayesanova.errors import AnovaError, LimitError
 from bayesanova.notes import Note
 from bayesanova.reml.fitting import LIKELIHOOD_FAMILIES, fit_likelihood
@@ -134,7 +133,7 @@ def _add_gaussian(parts: _Parts, skeleton: Skeleton | None) -> None:
     parts.columns |= analysis.table()[["ms", "F", "p", "error_term"]].to_dict()
     parts.notes += f_test_notes(analysis)
     batches = tuple(m for m, term in enumerate(design.terms) if term.is_batch)
-    all_random, y = replace(skeleton, random=batches), response_of(design)
+    all_random, y = replace(skeleton, random=batches), design.less_offset
     try:
         parts.columns["moments"] = moment_variances(all_random, y)
     except LimitError:
@@ -149,7 +148,7 @@ def _add_likelihood(parts: _Parts, all_random: Skeleton | None = None) -> None:
     try:
         solution = fit_likelihood(design, all_random=True, budget=_SECONDS)
     except LimitError:
-        if all_random and (variances := balanced_reml(all_random, response_of(design))):
+        if all_random and (variances := balanced_reml(all_random, design.less_offset)):
             parts.columns["reml"] = variances
         else:
             parts.leave_out(

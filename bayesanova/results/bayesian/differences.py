@@ -63,9 +63,7 @@ def _moments_against_reml(fit: Fit, table: pd.DataFrame) -> Iterator[Note]:
     apart = table[(gap > _POINT_GAP * table["reml"]) & (table["reml"] > 0)]
     if not len(apart):
         return
-    layout = design.layout
-    is_balanced = layout is not None and not len(layout.missing) and design.weights is None
-    if is_balanced and (table["reml"] == 0).any():
+    if design.is_balanced and design.weights is None and (table["reml"] == 0).any():
         code = "pooled-strata"
         cause = "holding one variance at zero, REML pools its row with others; moments do not"
     else:

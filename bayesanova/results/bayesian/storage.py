@@ -168,12 +168,11 @@ def _specification(design: Design, facts: dict[str, Any]) -> Specification:
     prior = {row: made[json.dumps(record)] for row, record in priors.items()}
     covariates = [term.name for term in design.covariate_terms]
     order = [facts["covariates"].index(name) for name in covariates]
-    rows = [*(term.name for term in design.batches), *design.residual_names]
     return Specification(
         design,
         facts["location"],
         facts["scale"],
-        {row: prior[row] for row in rows},
+        {row: prior[row] for row in design.sd_names},
         prior[INTERCEPT],
         tuple(prior[name] for name in covariates),
         np.array(facts["means"])[order],

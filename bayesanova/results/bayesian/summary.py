@@ -10,7 +10,6 @@ from bayesanova.bayes.posterior import Posterior, finite_kind
 from bayesanova.bayes.specification import Specification
 from bayesanova.design.design import Design
 from bayesanova.design.printing import stratum_breaks
-from bayesanova.design.variation import level_blocks
 from bayesanova.errors import LimitError, listed
 from bayesanova.estimates.quantiles import interval_points
 from bayesanova.linalg.rank import rank
@@ -48,7 +47,7 @@ def _df_by_level(design: Design) -> list[int]:
     assert design.sigma_by is not None
     rows = np.bincount(design.sigma_by.codes)
     try:
-        own = rows - [rank(level_blocks(design, code)) for code in range(len(rows))]
+        own = rows - [rank(design.blocks_on(level)) for level in design.sigma_by.rows]
     except LimitError:
         own = np.zeros_like(rows)
     shared = np.rint((design.residual_df - own.sum()) * rows.cumsum() / design.n).astype(int)

@@ -33,7 +33,7 @@ def draw_shrinkage(result: Result, name: str, prob: float, ax: Target) -> Figure
     for other in (*together, *inside):
         effects = pooled if other is term else result.effects(other.name)
         rest = rest - other.centred_block.times(np.nan_to_num(effects["estimate"].to_numpy()))
-    slope = ":".join(covariate.name for covariate in term.covariates)
+    slope = term.slope_of
     return shrinkage(
         term.labels,
         unpooled_effects(design, together, rest)[:, 0],

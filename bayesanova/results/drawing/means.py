@@ -72,7 +72,7 @@ def draw_interaction(
     design = result.design
     across, *others = _variables(result, term, by, at)
     if across not in design.factors and across not in at:
-        values = design.source.columns[across].numbers()[design.kept]
+        values = design.numbers(across)
         at = {**at, across: np.linspace(values.min(), values.max(), _CURVE_POINTS)}
     table = result.means(across, others, at, scale, prob=prob)
     grid = reference_grid(result.estimates.nesting, across, others, at)

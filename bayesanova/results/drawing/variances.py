@@ -39,17 +39,15 @@ def draw_display(fit: Fit, kind: str, finite: str, marks: bool, ax: Target) -> F
     which = finite_kind(finite)
     require_sources(design)
     names = list(design.row_names)
-    strata = [term.stratum for term in design.terms]
-    strata += [design.residual_stratum] * len(design.residual_names)
     marginal = None
     if which == "projected" and fit.marginal_rows:
         marginal = _points(posterior.finite["marginal"])
         marginal[~np.isin(names, fit.marginal_rows)] = np.nan
-    has_sigma = kind != "finite" and bool(_with_sigma(design))
+    has_sigma = kind != "finite" and bool(design.sd_names)
     if kind == "super" and not has_sigma:
         raise AnovaError("This model has only slopes, which have no σ. Use kind='finite'.")
     return display(
-        Sources(names, row_sizes(design)[:, 1], strata, _units(design, names)),
+        Sources(names, row_sizes(design)[:, 1], design.strata, _units(design, names)),
         sd_axis(design),
         finite=None if kind == "super" else _points(posterior.finite[which]),
         finite_name="s" if which == "projected" else f"{which} s",
@@ -71,7 +69,7 @@ def require_sources(design: Design) -> None:
 
 
 def draw_priors(fit: Fit, terms: Names, ax: Target) -> Figure:
-    names = _chosen(fit.design, terms, _with_sigma(fit.design))
+    names = _chosen(fit.design, terms, fit.design.sd_names)
     draws = _sigma(fit, names).reshape(-1, len(names))
     densities = [partial(_prior_density, fit, name) for name in names]
     return priors(
@@ -86,7 +84,7 @@ def _prior_density(fit: Fit, name: str, sd: Floats) -> Floats:
 def draw_trace(fit: Fit, terms: Names, ax: Target) -> Figure:
     from bayesanova.plots.traces import traces
 
-    names, remark = _chosen(fit.design, terms, _with_sigma(fit.design)), ""
+    names, remark = _chosen(fit.design, terms, fit.design.sd_names), ""
     room = len(axes_in(ax)) or _MOST_TRACES
     if terms is None and len(names) > room:
         slowest = fit.summary().loc[names, "ess"].nsmallest(room).index
@@ -114,10 +112,6 @@ def _points(draws: Floats) -> Floats:
 
 def _sigma(fit: Fit, names: Sequence[str]) -> Floats:
     return fit.posterior.sigma[..., [fit.design.row_names.index(name) for name in names]]
-
-
-def _with_sigma(design: Design) -> list[str]:
-    return [*(term.name for term in design.batches), *design.residual_names]
 
 
 def _units(design: Design, names: Sequence[str]) -> Floats:

@@ -14,8 +14,8 @@ import pandas as pd
 from bayesanova import limits
 from bayesanova.arrays import Bools, Floats
 from bayesanova.design.design import Design
-from bayesanova.design.skeleton_spaces import Spaces, Step, spaces_of
-from bayesanova.design.skeleton_steps import steps_of
+from bayesanova.design.skeleton.spaces import Spaces, Step, spaces_of
+from bayesanova.design.skeleton.steps import steps_of
 from bayesanova.design.terms import RESIDUAL
 from bayesanova.errors import LimitError
 from bayesanova.notes import Note

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bayesanova.design.skeleton_spaces import Model, Spaces, Step
+from bayesanova.design.skeleton.spaces import Model, Spaces, Step
 from bayesanova.design.terms import Term
 from bayesanova.errors import AnovaError
 from bayesanova.linalg.blocks import parents, restrict
