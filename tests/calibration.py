@@ -70,6 +70,10 @@ SCENARIOS = {
     "sweep, covariates and bare slopes": Scenario("y ~ a * x + I(z) + (1|g)", FULL, ANCOVA, ("x", "z")),
     "sweep, independent slopes": Scenario("y ~ a + x + (x||g)", FULL, SLOPES, ("x",)),
     "sweep, correlated slopes": Scenario("y ~ a + x + (x|g)", FULL, SLOPES, ("x",), {}, ("g", "x|g")),
+    "sweep, slopes above slopes": Scenario(
+        "y ~ a * x + (x|g)", FULL, {**SLOPES, "x|g": ("g", "x", ["a"]), "a:x": ANCOVA["a:x"]},
+        ("x",), {}, ("g", "x|g"),
+    ),
     "sweep, slopes far from zero": Scenario(
         "y ~ a + x + (x|g)", FULL.assign(x=FULL["x"] + 7), SLOPES, ("x",), {}, ("g", "x|g")
     ),

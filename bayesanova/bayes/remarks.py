@@ -69,7 +69,7 @@ def prior_notes(specification: Specification, posterior: Posterior) -> Iterator[
             x = term.slope_of
             text = (
                 f"The slopes of '{term.name}' turn about {x} = 0, far from the data at {mean:.4g}. "
-                "Any spread in them implies a huge one in the intercepts there, so the model holds "
-                f"their SD near zero. Centre the covariate, as in I({x} - {mean:.4g})."
+                "Any spread in them implies a huge one in the intercepts there, so the prior pulls "
+                f"their SD down, perhaps to zero. Centre the covariate, as in I({x} - {mean:.4g})."
             )
             yield Note("uncentred-slope", text.replace("- -", "+ "), serious=True)

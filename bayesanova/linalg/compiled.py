@@ -24,5 +24,8 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
 
 
 def step[F: Callable[..., Any]](function: F) -> F:
-    """Compile a function that only compiled code calls. It is cached as part of its callers."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    """Compile a function that only compiled code calls. It is cached as part of its callers.
+
+    It is inlined, since passing the tuples of arrays would double the time of a small sweep.
+    """
+    return cast(F, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))

@@ -44,7 +44,7 @@ def anova_many(
     weights: str | None = None,
     sigma_by: str | None = None,
     draws: int | None = None,
-    chains: int = 4,
+    chains: int = 2,
     ess: int = 400,
     finite: str = "projected",
     prob: float = 0.95,

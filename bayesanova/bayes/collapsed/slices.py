@@ -59,7 +59,12 @@ def sd_sampler(likelihood: Callable[[float, Any], float]) -> Callable[..., None]
         priors, row, typical, data = given
         inverse = 1 / (1 - u)
         sd = typical * (u * inverse) ** 2
-        return math.log(u * inverse**3) + log_prior(priors, row, sd) + likelihood(sd * sd, data)
+        weight = u * inverse**3
+        if priors[row, NU] == 3:  # the default prior needs no logarithm of its own
+            prior = math.log(weight / (1 + (sd / priors[row, SCALE]) ** 2 / 3) ** 2)
+        else:
+            prior = math.log(weight) + log_prior(priors, row, sd)
+        return prior + likelihood(sd * sd, data)
 
     move = slice_sampler(density, unit=True)
 

@@ -179,7 +179,7 @@ def corrected_turn(
     work: Work,
     truth: Likelihood,
     g: int,
-    slopes: bool | None,
+    slopes: Tables | None,
 ) -> None:
     """Propose the SDs and then gamma, with the coefficients carried along, and then the levels."""
     group, slots = model.groups[g], len(tables.sums)

@@ -37,7 +37,7 @@ def update_sds(
     state: State,
     work: Work,
     g: int,
-    slopes: bool | None,
+    slopes: Tables | None,
     may_trade: bool,
 ) -> None:
     """Update group g's SDs with its coefficients integrated out. `slopes` is None if no group has

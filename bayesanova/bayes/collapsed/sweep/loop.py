@@ -14,7 +14,7 @@ from bayesanova.bayes.collapsed.sweep.groups import draw_coefficients, refresh_r
 from bayesanova.bayes.collapsed.sweep.levels import condition
 from bayesanova.bayes.collapsed.sweep.noise import loosen_noise, update_noise
 from bayesanova.bayes.collapsed.sweep.passes import gather, settle, tabulate
-from bayesanova.bayes.collapsed.sweep.shifts import shift
+from bayesanova.bayes.collapsed.sweep.shifts import shift, shift_together
 from bayesanova.bayes.collapsed.sweep.state import Likelihood, Model, State, Tables, Work
 from bayesanova.bayes.collapsed.sweep.vectors import assign
 from bayesanova.linalg.compiled import kernel
@@ -28,7 +28,7 @@ def advance(
     state: State,
     work: Work,
     truth: Likelihood | None,
-    slopes: bool | None,
+    ridge: Tables | None,
     by_level: bool | None,
     is_stale: bool,
     out: Floats,
@@ -36,7 +36,7 @@ def advance(
     """Make a sweep for each row of `out`, which takes the SDs, the pooled scale, the shape, the
     correlations, gamma and then each batch. `is_stale` says that the weights have been changed.
 
-    `truth`, `slopes` and `by_level` are None for a Gaussian response, groups of one batch and one
+    `truth`, `ridge` and `by_level` are None for a Gaussian response, groups of one batch and one
     residual SD. Numba then leaves their branches out, which halves the time to compile.
     """
     for draw in range(len(out)):
@@ -45,22 +45,26 @@ def advance(
             settle(model, tables, state)
             if truth is not None:
                 excess_of(tables, truth, state.residuals, truth.excess)
-        for g in range(len(model.groups)):
+        # A lone intercept has no need of the last turn: every other one draws it, and so do shifts.
+        for g in range(max(1, len(model.groups) - (len(state.gamma) == 1))):
             if by_level is not None:
                 loosen_noise(rng, model, tables, state, work, g)
             gather(model, tables, state, g)
             if truth is not None:
-                corrected_turn(rng, model, tables, state, work, truth, g, slopes)
+                corrected_turn(rng, model, tables, state, work, truth, g, ridge)
             if truth is None:
                 # The squares are current only for the first group, which has the most levels.
                 may_trade = g == 0 and len(model.noise_rows) == 1
-                update_sds(rng, model, tables, state, work, g, slopes, may_trade)
+                update_sds(rng, model, tables, state, work, g, ridge, may_trade)
             refresh_root(model, state, g)
             if truth is None:
                 condition(tables, work, state.roots[g], model.groups[g], len(tables.sums))
                 draw_coefficients(rng, model, tables, state, work, g)
         for number in range(len(model.shifts)):
             shift(rng, model, state, work, number)
+        if ridge is not None:
+            for number in model.together:
+                shift_together(rng, model, ridge, state, work, number)
         settle(model, tables, state)
         is_stale = False
         if truth is None:

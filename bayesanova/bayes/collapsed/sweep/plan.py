@@ -1,5 +1,6 @@
 """Laying a design out as the sweep's arrays."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
@@ -82,17 +83,25 @@ def _groups(design: Design) -> list[Group]:
 
 def _shift_arrays(
     groups: Sequence[Group], centres: dict[Term, float], width: int, rows: int
-) -> tuple[Ints, Ints, Floats]:
+) -> tuple[Ints, Ints, Ints, Floats]:
     parents: list[Ints] = [np.empty(0, dtype=np.intp)]
     shifts, directions = [], [np.empty((width, 0))]
     start = 0
     for coarse, batch, fine, parent, direction in _shifts(groups, centres, rows):
-        shifts.append((coarse, batch, fine, start))
+        is_alone = coarse < 0 or not groups[coarse][batch].correlated
+        shifts.append((coarse, batch, fine, start, is_alone))
         parents.append(parent)
         directions.append(np.vstack([direction, np.zeros((width - len(direction), len(parent)))]))
         start += len(parent)
-    table = np.array(shifts, dtype=np.intp).reshape(-1, 4)
-    return table, np.concatenate(parents).astype(np.uint32), np.hstack(directions)
+    table = np.array(shifts, dtype=np.intp).reshape(-1, 5)
+    counts = Counter((coarse, fine) for coarse, _, fine, _, _ in shifts)
+    together = [
+        number
+        for number, (coarse, batch, fine, _, _) in enumerate(shifts)
+        if batch == 0 and 1 < counts[coarse, fine] == len(groups[coarse])
+    ]
+    joined = np.concatenate(parents).astype(np.uint32)
+    return table, np.array(together, dtype=np.intp), joined, np.hstack(directions)
 
 
 def _shifts(

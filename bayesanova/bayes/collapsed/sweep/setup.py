@@ -42,14 +42,14 @@ class SweepKernel:
             )
             self.model = self.model._replace(weights=weights, noise_within=within)
 
-        self.warm_up = 100 if design.family.is_gaussian else _REFITS[-2]
+        self.warm_up = 80 if design.family.is_gaussian else _REFITS[-2]
         batches, count = len(design.batches), len(cells.rows)
         per_cell = 1.5 * batches + 0.5 * len(fixed) + 1
         if not design.family.is_gaussian:
             per_cell = 40.0 * (batches + 1) + 400 * (design.family.shape is not None)
         per_level = (30 + len(fixed) ** 2 / 4) * plan.width**3
         self.cost = per_cell * count + per_level * plan.levels + 4 * len(plan.model.parents)
-        self.cost += 400 * (batches + 1 + len(plan.model.shifts))
+        self.cost += 300 * (batches + 1 + len(plan.model.shifts))
 
     def chain(self, rng: Generator) -> "SweepChain":
         family = self.specification.design.family
@@ -74,6 +74,9 @@ class SweepChain:
             fixed=np.zeros((fixed, fixed)),
             spare=np.zeros(cells),
         )
+        gram, sums = np.zeros_like(self._tables.gram), np.zeros((1, width, levels))
+        ridge = self._tables._replace(scale=np.ones(1), gram=gram, sums=sums)
+        self._ridge = ridge if width > 1 else None
         self._state = State(
             sds=scattered(rng, source.typical),
             priors=source.priors.copy(),
@@ -144,7 +147,7 @@ class SweepChain:
         advance(
             self._rng,
             *arrays,
-            plan.width > 1 or None,
+            self._ridge,
             len(model.noise_rows) > 1 or None,
             self._is_stale,
             out,

@@ -19,8 +19,9 @@ class Model(NamedTuple):
     fixed:       the fixed part's columns × cells; `fixed_prior` has their means and precisions.
     pairs:       the free correlations, as group, batch and earlier batch.
     pivots:      for each SD, what is taken from a correlated bar's covariate; see `pivots.py`.
-    shifts:      the coarse group (or -1, the intercept), its batch, the fine group, and where the
-                 fine levels start in `parents` and `directions`.
+    shifts:      the coarse group (or -1, the intercept), its batch, the fine group, where the fine
+                 levels start in `parents` and `directions`, and 1 if the batch is uncorrelated.
+    together:    the shifts that begin a run with one for each batch of their coarse group.
     directions:  moving a coarse effect up by 1 and its fine levels down by these changes nothing.
     noise:       each cell's residual SD; `noise_rows` and `noise_within` are the rows that each of
                  those covers and their sum of squares within cells.
@@ -36,6 +37,7 @@ class Model(NamedTuple):
     pairs: Ints
     pivots: Floats
     shifts: Ints
+    together: Ints
     parents: Ints
     directions: Floats
     noise: Ints
