@@ -14,7 +14,18 @@ _MOST_ROUNDS = 1000
 
 def moment_variances(skeleton: Skeleton, y: Floats) -> dict[str, float]:
     """Unbiased estimates, so some may be negative. One that the rows cannot isolate is NaN."""
-    steps = tuple(_for_moments(step, skeleton) for step in skeleton.steps)
+    terms = skeleton.design.terms
+    found = _solved(skeleton, y, apart_from_slopes=False)
+    # Only a correlated bar's own rows are taken where its covariates are zero. For any other row
+    # the covariance cancels against the error term.
+    if correlated := [terms[m].name for m in skeleton.random if terms[m].correlated]:
+        at_zero = _solved(skeleton, y, apart_from_slopes=True)
+        found |= {name: at_zero[name] for name in correlated}
+    return found
+
+
+def _solved(skeleton: Skeleton, y: Floats, apart_from_slopes: bool) -> dict[str, float]:
+    steps = tuple(_for_moments(step, skeleton, apart_from_slopes) for step in skeleton.steps)
     own = replace(skeleton, steps=tuple(step for step in steps if step.term in skeleton.random))
     own.spaces.plan(own.steps)
     weights = own.combinations(np.eye(len(own.components)))
@@ -51,13 +62,17 @@ def balanced_reml(skeleton: Skeleton, y: Floats) -> dict[str, float] | None:
     return None
 
 
-def _for_moments(step: Step, skeleton: Skeleton) -> Step:
-    """Also adjust for every fixed term, and for slopes whose covariance would otherwise enter."""
+def _for_moments(step: Step, skeleton: Skeleton, apart_from_slopes: bool) -> Step:
+    """Also adjust for every fixed term, and perhaps for slopes whose covariance would enter."""
     terms = skeleton.design.terms
     more = {
         m
         for m, term in enumerate(terms)
         if m not in skeleton.random
-        or (term.correlated and term.covariates not in ((), terms[step.term].covariates))
+        or (
+            apart_from_slopes
+            and term.correlated
+            and term.covariates not in ((), terms[step.term].covariates)
+        )
     }
     return Step(step.term, step.after | more)

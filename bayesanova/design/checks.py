@@ -48,7 +48,9 @@ def confounding(design: Design) -> Iterator[Note]:
     yield Note(
         "confounded",
         f"{listed(names)} are confounded: they share {shared:,} df. The classical table gives "
-        "those df to one row at most, and in the Bayesian table only the prior divides them.",
+        "those df to one row at most, and in the Bayesian table only the prior divides them. If "
+        "they share a contrast that matters, such as a control against the rest, give it a factor "
+        "of its own.",
         serious=True,
     )
 

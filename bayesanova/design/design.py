@@ -128,6 +128,13 @@ class Design(Printable):
         return tuple(tuple(group) for group in groups.values())
 
     @cached_property
+    def uncentred_slopes(self) -> Mapping[Term, Term]:
+        """Each bar's slopes, with the batch of intercepts that they leave at a covariate of zero."""
+        plain = {term.factors: term for term in self.batches if not term.covariates}
+        slopes = (term for term in self.batches if term.covariates and term.bar is not None)
+        return {term: plain[term.factors] for term in slopes if term.factors in plain}
+
+    @cached_property
     def residual_names(self) -> tuple[str, ...]:
         """The last rows of the Bayesian table: one, one for each `sigma_by` level, or none."""
         if not self.family.has_residual:

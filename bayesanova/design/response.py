@@ -29,6 +29,13 @@ def read_response(
         )
     if event is not None:
         raise AnovaError('event= names the success of a binomial response: add family="binomial".')
+    if written.kind == "column" and variables.table.columns[written.head].kind == "labels":
+        labels = variables.factor(written.head).labels
+        if len(labels) == 2 and not any(map(str.isdigit, "".join(labels))) and "True" not in labels:
+            raise AnovaError(
+                f"'{written.head}' holds the labels {listed(labels)}, not numbers. For a response "
+                'with two outcomes add family="binomial".'
+            )
     expression, values = variables.evaluate(written)
     if family.support == "positive":
         variables.require(values > 0, written, f"must be above zero for the {family.name} family")

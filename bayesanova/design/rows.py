@@ -9,7 +9,7 @@ from bayesanova.errors import AnovaError
 from bayesanova.notes import Note
 
 # Losing this share of the rows could change a conclusion.
-_SERIOUS_LOSS = 0.25
+_SERIOUS_LOSS = 0.2
 
 
 def usable_rows(table: Table, formula: Formula, weights: str | None) -> tuple[Bools, list[Note]]:

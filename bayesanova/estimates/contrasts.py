@@ -149,4 +149,5 @@ def _scale_notes(design: Design, scale: str) -> list[Note]:
         text = (
             f"Contrasts are on the scale of {where}; scale='response' takes the means back first."
         )
+        text += " scale='ratio' gives ratios." * (link != "identity")
     return [Note("contrast-scale", text)]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesanova.arrays import Floats
-from bayesanova.bayes.posterior import Posterior
+from bayesanova.bayes.posterior import FINITE_KINDS, Posterior
 from bayesanova.design.design import Design
 from bayesanova.design.new_rows import own_rows
 from bayesanova.errors import AnovaError, listed
@@ -20,8 +20,27 @@ def share_draws(design: Design, posterior: Posterior) -> Floats:
     """Draws × rows: the marginal s² × df / levels of each row, over their sum."""
     weights = [term.unit**2 * term.df / term.levels for term in design.terms]
     weights += list(_residual_rows(design) * design.residual_df / design.n)
-    parts: Floats = posterior.finite["marginal"].reshape(-1, len(weights)) ** 2 * weights
+    parts: Floats = _marginal_sds(design, posterior) ** 2 * weights
     return np.asarray(parts / parts.sum(axis=1, keepdims=True))
+
+
+def _marginal_sds(design: Design, posterior: Posterior) -> Floats:
+    """Draws × rows, with the intercepts of `(x | g)` moved from x = 0 to its mean.
+
+    Only there do intercepts and slopes add up to the variation in the data.
+    """
+    sds, rows = posterior.finite["marginal"], len(design.row_names)
+    if not design.uncentred_slopes:
+        return sds.reshape(-1, rows)
+    from bayesanova.bayes.finite import TermSds
+
+    moved = posterior.coefficients.reshape(-1, design.coefficient_count).T.copy()
+    for slopes, intercepts in design.uncentred_slopes.items():
+        mean = slopes.block.multipliers.mean()
+        moved[design.slices[intercepts.name]] += mean * moved[design.slices[slopes.name]]
+    kinds = np.repeat(sds[:, :: posterior.thin].reshape(-1, rows).T[None], len(FINITE_KINDS), 0)
+    TermSds(design)(moved, kinds)
+    return np.asarray(kinds[FINITE_KINDS.index("marginal")].T)
 
 
 def shares(design: Design, posterior: Posterior, prob: float) -> pd.DataFrame:
@@ -32,6 +51,7 @@ def shares(design: Design, posterior: Posterior, prob: float) -> pd.DataFrame:
     notes = []
     if slopes := [term.name for term in design.terms if term.covariates]:
         text = f"The slopes of {listed(slopes)} count per SD of their covariate."
+        text += " Their intercepts count at its mean." * bool(design.uncentred_slopes)
         notes.append(Note("shares-slopes", text))
     if not design.family.has_residual:
         text = f"Shares are on the {design.family.link.name} scale, and leave out sampling noise."

@@ -27,6 +27,8 @@ _LATEX = str.maketrans(
         for letter in _GREEK
     }
 )
+# Marks a cell of text that a page's style may wrap.
+_LONG = 'class="long" '
 
 
 def html_text(text: object) -> str:
@@ -47,7 +49,7 @@ def html_table(grid: Grid, breaks: Sequence[int] = ()) -> str:
         cells = "".join(
             f'<th scope="row" {side}>{html_text(cell)}</th>'
             if j < grid.stubs
-            else f"<td {side}>{html_text(cell)}</td>"
+            else f"<td {_LONG * (len(cell) > 24 and '[' not in cell)}{side}>{html_text(cell)}</td>"
             for j, (cell, side) in enumerate(zip(row, sides, strict=True))
         )
         rule = ' class="break" style="border-top:1px solid #999"' if i in gaps else ""

@@ -102,10 +102,12 @@ def test_gelmans_latin_square_gives_his_df_and_pooled_scale(either_kernel):
 
 
 @pytest.mark.parametrize("lost", [[], [0, 1, 2, 3, 20, 47]], ids=["balanced", "a plot lost"])
-def test_the_kernels_agree_on_every_coefficient(lost):
+def test_the_kernels_agree_on_every_coefficient(lost, monkeypatch):
     oats = ba.datasets.load("oats").drop(lost).assign(w=4.0)
     design = ba.describe("yield ~ variety * nitrogen + (1|block/variety)", oats, weights="w")
-    assert strata.applies(design)
+    # Only a large design takes a lost level to the strata by itself.
+    assert strata.applies(design) == (not lost)
+    monkeypatch.setattr(strata, "applies", lambda design: design.layout is not None)
     moments = []
     for same in (design, replace(design, layout=None)):
         posterior = Sampler(same).sample(specify(same, ba.PooledHalfCauchy()), seed=1, draws=3000)

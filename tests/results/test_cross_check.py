@@ -132,3 +132,22 @@ def test_reml_with_every_batch_random(name):
     case = reference.case(name)
     table = ba.anova(case["formula"], reference.table(case["data"]), draws=50, seed=1).cross_check()
     assert (table.reml**2).to_dict() == pytest.approx(case["all_random"]["variances"], rel=1e-4)
+
+
+def growth(shift):
+    sleep = ba.datasets.load("sleep")
+    arm = sleep["subject"].cat.codes % 2
+    return sleep.assign(arm=arm, reaction=sleep["reaction"] + 80 * arm, days=sleep["days"] + shift)
+
+
+def test_moments_and_shares_between_subjects_do_not_depend_on_the_origin_of_time():
+    formula = "reaction ~ arm * days + (days | subject)"
+    centred, shifted = (ba.anova(formula, growth(shift), seed=1) for shift in (-4.5, 2))
+    table = centred.cross_check()
+    between = (table.loc["arm", "ms"] - table.loc["subject", "ms"]) / 90
+    assert shifted.cross_check().loc["arm", "moments"] == pytest.approx(np.sqrt(between))
+    np.testing.assert_allclose(
+        shifted.shares()["estimate"], centred.shares()["estimate"], atol=0.02
+    )
+    assert "'subject' is the spread where days is 0" in str(shifted)
+    assert "is the spread where" not in str(centred)

@@ -64,6 +64,11 @@ def applies(design: Design) -> bool:
     layout = design.layout
     if layout is None or not design.family.is_gaussian or design.sigma_by is not None:
         return False
+    # Missing rows move one at a time, which is slow along any direction that no data hold.
+    groupings, rank = layout.lattice.groupings, design.n - design.residual_df
+    seen = [term.levels / groupings[layout.place[term.name]].levels for term in design.terms]
+    if min([*seen, rank / layout.lattice.df.sum()]) < 0.99:
+        return False
     return design.weights is None or bool(np.ptp(design.weights) == 0)
 
 

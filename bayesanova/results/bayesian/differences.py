@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from bayesanova.results.bayesian.fit import Fit
 
 # Relative gaps worth a sentence: between two point estimates, and between one and a median.
-_POINT_GAP, _MEDIAN_GAP = 0.02, 0.15
+_POINT_GAP, _MEDIAN_GAP = 0.05, 0.15
 _FEW_DF = 8
 _LEVEL = 0.05
 _MOST_QUOTED = 3

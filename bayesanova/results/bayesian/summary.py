@@ -96,6 +96,13 @@ def table_sections(specification: Specification, posterior: Posterior) -> list[S
         lines.append(f"Both are on the {design.family.link.name} scale.")
     if slopes := [term.name for term in design.terms if term.covariates]:
         lines.append(f"Slopes ({listed(slopes)}) are per unit of their covariate.")
+    for batch, intercepts in design.uncentred_slopes.items():
+        x, mean = batch.name.partition("|")[0], batch.block.multipliers.mean()
+        if abs(mean) > 0.1 * batch.unit:
+            lines.append(
+                f"'{intercepts.name}' is the spread where {x} is 0. For that at its mean, write "
+                f"I({x} {'-' if mean > 0 else '+'} {abs(mean):.4g}) in its place."
+            )
     for name, draws in posterior.extras.items():
         labels = [f"correlation of {pair}" for pair in specification.correlation_names]
         labels = labels if name == "correlation" else [name.replace("_", " ")]
