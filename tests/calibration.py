@@ -67,9 +67,13 @@ SCENARIOS = {
     "sweep, unbalanced with weights": Scenario(_SPLIT, UNEVEN, SPLIT, options={"weights": "w"}),
     "sweep, nearly one row a level": Scenario(_NESTED, SPARSE, NESTED, options={"weights": "w"}),
     "sweep, sigma_by": Scenario(_NESTED, FULL, NESTED, options={"sigma_by": "b"}),
-    "sweep, covariates and bare slopes": Scenario("y ~ a * x + I(z) + (1|g)", FULL, ANCOVA, ("x", "z")),
+    "sweep, covariates and bare slopes": Scenario(
+        "y ~ a * x + I(z) + (1|g)", FULL, ANCOVA, ("x", "z")
+    ),
     "sweep, independent slopes": Scenario("y ~ a + x + (x||g)", FULL, SLOPES, ("x",)),
-    "sweep, correlated slopes": Scenario("y ~ a + x + (x|g)", FULL, SLOPES, ("x",), {}, ("g", "x|g")),
+    "sweep, correlated slopes": Scenario(
+        "y ~ a + x + (x|g)", FULL, SLOPES, ("x",), {}, ("g", "x|g")
+    ),
     "sweep, slopes above slopes": Scenario(
         "y ~ a * x + (x|g)", FULL, {**SLOPES, "x|g": ("g", "x", ["a"]), "a:x": ANCOVA["a:x"]},
         ("x",), {}, ("g", "x|g"),
@@ -79,7 +83,8 @@ SCENARIOS = {
     ),
     "binomial, 0/1": Scenario(_SPLIT, UNEVEN, SPLIT, options={"family": "binomial"}),
     "binomial, correlated slopes": Scenario(
-        "cbind(y, no) ~ a + x + (x|g)", FULL, SLOPES, ("x",), {"family": "binomial"}, ("g", "x|g"), 8
+        "cbind(y, no) ~ a + x + (x|g)", FULL, SLOPES, ("x",),
+        {"family": "binomial"}, ("g", "x|g"), 8
     ),
     "poisson, offset": Scenario(
         f"{_SPLIT} + offset(log(exposure))", GAPPY, SPLIT, options={"family": "poisson"}

@@ -17,7 +17,7 @@ needs_reference = pytest.mark.skipif(
 
 
 def names(kind):
-    """The cases in "cases" or "posteriors"; a placeholder if absent, so that a test is collected."""
+    """The cases in "cases" or "posteriors"; a placeholder if absent, so a test is collected."""
     return sorted(path.stem for path in (FOLDER / kind).glob("*.json")) or ["absent"]
 
 

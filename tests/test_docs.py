@@ -37,8 +37,10 @@ def test_links_lead_somewhere(page):
 
 def test_the_notes_page_lists_exactly_the_notes_that_are_raised():
     sources = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("bayesanova/**/*.py"))
-    raised = set(re.findall(r'(?:Note|Finding)\(\s*"([a-z0-9-]+)"', sources))
+    raised = set(re.findall(r'Note\(\s*"([a-z0-9-]+)"', sources))
+    raised |= {f"check-{code}" for code in re.findall(r'\bfinding\(\s*"([a-z-]+)"', sources)}
     page = (ROOT / "docs" / "notes.md").read_text(encoding="utf-8")
-    listed = set(re.findall(r"^### `?([a-z0-9-]+)", page, re.M))
+    headings = re.findall(r"^### (.*)", page, re.M)
+    listed = {code.strip(" `") for heading in headings for code in heading.split(",")}
     assert raised - listed == set()
     assert {code for code in listed - raised if f'"{code}"' not in sources} == set()

@@ -129,7 +129,7 @@ class Design(Printable):
 
     @cached_property
     def uncentred_slopes(self) -> Mapping[Term, Term]:
-        """Each bar's slopes, with the batch of intercepts that they leave at a covariate of zero."""
+        """Each bar's slopes, with the intercepts that they leave at a covariate of zero."""
         plain = {term.factors: term for term in self.batches if not term.covariates}
         slopes = (term for term in self.batches if term.covariates and term.bar is not None)
         return {term: plain[term.factors] for term in slopes if term.factors in plain}

@@ -67,7 +67,7 @@ def interval(median: float, low: float, high: float) -> str:
 
 
 def intervals(rows: Sequence[Sequence[float]]) -> list[str]:
-    """A column of estimates with intervals, sharing their decimals unless their sizes are far apart.
+    """A column of estimates with intervals, which share decimals unless far apart in size.
 
     >>> intervals([(4.3, 0.18, 12.32), (14.1, 3.8, 20.6)])
     ['4.3 [0.2, 12.3]', '14.1 [3.8, 20.6]']
