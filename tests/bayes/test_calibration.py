@@ -41,9 +41,9 @@ def _shift_the_wrong_distance(monkeypatch):
 
 
 def _overcount_the_likelihood(monkeypatch):
-    make = setup._likelihood
+    make = setup._likelihood_of
     monkeypatch.setattr(
-        setup, "_likelihood", lambda *a: make(*a)._replace(counts=5 * make(*a).counts)
+        setup, "_likelihood_of", lambda *a: make(*a)._replace(counts=5 * make(*a).counts)
     )
 
 

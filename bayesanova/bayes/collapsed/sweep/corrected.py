@@ -7,17 +7,13 @@ needs no correction, because it is Gaussian given a precision for each row.
 """
 
 import math
-from collections.abc import Callable
-from functools import cache
-from typing import Any
 
-import numba
-from numba.extending import intrinsic, overload
 from numpy.random import Generator
 
 from bayesanova.arrays import Floats, Ints
-from bayesanova.bayes.collapsed.slices import log_prior, slice_sampler
+from bayesanova.bayes.collapsed.slices import log_prior
 from bayesanova.bayes.collapsed.sweep.covariances import update_covariance
+from bayesanova.bayes.collapsed.sweep.family_calls import call
 from bayesanova.bayes.collapsed.sweep.groups import refresh_root, update_sds
 from bayesanova.bayes.collapsed.sweep.levels import colour, condition, fixed_equations, standardise
 from bayesanova.bayes.collapsed.sweep.passes import commit, settle, subtract_change
@@ -31,7 +27,6 @@ from bayesanova.bayes.collapsed.sweep.vectors import (
     fill,
     solve_upper,
 )
-from bayesanova.families import Family, log_gamma
 from bayesanova.linalg.compiled import step
 
 # Fresh draws from the stand-in mix best, but only small steps escape a tail that it underrates.
@@ -41,64 +36,36 @@ _STRETCH_LEVELS = 100
 _SDS, _FIXED, _LEVELS, _STRETCH = range(4)
 
 
-@overload(log_gamma)  # type: ignore[untyped-decorator]
-def _compiled_log_gamma(x: Any) -> Callable[[Any], Any]:
-    def scalar(x: Any) -> Any:
-        return math.lgamma(x)
-
-    return scalar
-
-
-@cache
-def compiled_family(family: Family) -> tuple[Any, Any]:
-    """The family's kernel and constant as C functions, so that one sweep serves all families."""
-    return tuple(
-        numba.cfunc(numba.float64(*[numba.float64] * count), cache=True, error_model="numpy")(part)
-        for part, count in ((family.kernel, 5), (family.constant, 4))
-    )
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _call(_: Any, address: Any, arguments: Any) -> Any:
-    """Call the C function of floats at an address."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = context.get_value_type(numba.float64)
-        function = numba.core.cgutils.ir.FunctionType(kind, [kind] * len(arguments))
-        pointer = builder.inttoptr(values[0], function.as_pointer())
-        return builder.call(pointer, numba.core.cgutils.unpack_tuple(builder, values[1]))
-
-    return numba.float64(address, arguments), generate
-
-
 @step
-def excess_of(tables: Tables, truth: Likelihood, residuals: Floats, out: Floats) -> None:
-    for i in range(len(residuals) if truth.corrects[0] else 0):
-        eta = truth.anchor[i] - residuals[i]
-        exact = _call(truth.kernel, (eta, truth.y[i], truth.size[i], 1.0, truth.shape[0]))
-        out[i] = truth.counts[i] * exact + 0.5 * tables.weights[i] * residuals[i] ** 2
+def excess_of(tables: Tables, likelihood: Likelihood, residuals: Floats, out: Floats) -> None:
+    for i in range(len(residuals) if likelihood.corrects[0] else 0):
+        eta = likelihood.anchor[i] - residuals[i]
+        exact = call(
+            likelihood.kernel, (eta, likelihood.y[i], likelihood.size[i], 1.0, likelihood.shape[0])
+        )
+        out[i] = likelihood.counts[i] * exact + 0.5 * tables.weights[i] * residuals[i] ** 2
 
 
 @step
 def _try(
-    model: Model, tables: Tables, state: State, work: Work, truth: Likelihood, g: int
+    model: Model, tables: Tables, state: State, work: Work, likelihood: Likelihood, g: int
 ) -> float:
     """Evaluate the proposal that `work` describes, and return the gain in excess."""
-    residuals, excess = truth.trial[0], truth.trial[1]
+    residuals, excess = likelihood.trial[0], likelihood.trial[1]
     assign(residuals, state.residuals)
     subtract_change(residuals, model, work.change, g)
     for c in range(len(work.step)):
         add(residuals, -work.step[c], model.fixed[c])
-    excess_of(tables, truth, residuals, excess)
+    excess_of(tables, likelihood, residuals, excess)
     gain = 0.0
     for i in range(len(excess)):
-        gain += excess[i] - truth.excess[i]
+        gain += excess[i] - likelihood.excess[i]
     return gain
 
 
 @step
-def _accepts(rng: Generator, truth: Likelihood, log_ratio: float) -> bool:
-    return not truth.corrects[0] or log_ratio >= 0 or rng.random() < math.exp(log_ratio)
+def _accepts(rng: Generator, likelihood: Likelihood, log_ratio: float) -> bool:
+    return not likelihood.corrects[0] or log_ratio >= 0 or rng.random() < math.exp(log_ratio)
 
 
 @step
@@ -156,18 +123,20 @@ def _propose_stretch(
 
 
 @step
-def _choose_levels(rng: Generator, model: Model, work: Work, truth: Likelihood, g: int) -> None:
+def _choose_levels(
+    rng: Generator, model: Model, work: Work, likelihood: Likelihood, g: int
+) -> None:
     """Accept or refuse each level on its own, undoing the proposal where it is refused."""
     low, high, _, width = model.groups[g]
-    codes, verdicts, excess = model.codes[g], work.levels[0], truth.trial[1]
+    codes, verdicts, excess = model.codes[g], work.levels[0], likelihood.trial[1]
     for i in range(len(codes)):
-        verdicts[codes[i]] += excess[i] - truth.excess[i]
+        verdicts[codes[i]] += excess[i] - likelihood.excess[i]
     for j in range(low, high):
-        verdicts[j] = _accepts(rng, truth, verdicts[j])
+        verdicts[j] = _accepts(rng, likelihood, verdicts[j])
         for k in range(width):
             work.change[k, j] *= verdicts[j]
     for i in range(len(codes)):
-        excess[i] = excess[i] if verdicts[codes[i]] else truth.excess[i]
+        excess[i] = excess[i] if verdicts[codes[i]] else likelihood.excess[i]
 
 
 @step
@@ -177,20 +146,20 @@ def corrected_turn(
     tables: Tables,
     state: State,
     work: Work,
-    truth: Likelihood,
+    likelihood: Likelihood,
     g: int,
     slopes: Tables | None,
 ) -> None:
     """Propose the SDs and then gamma, with the coefficients carried along, and then the levels."""
     group, slots = model.groups[g], len(tables.sums)
     low, high, first, width = group
-    sds, correlations = truth.saved[: len(state.sds)], truth.saved[len(state.sds) :]
+    sds, correlations = likelihood.saved[: len(state.sds)], likelihood.saved[len(state.sds) :]
     pivots = model.pivots[first : first + width]
     can_stretch = 0 < high - low <= _STRETCH_LEVELS and dot(pivots, pivots) == 0
     for move in range(_STRETCH + 1):
         assign(sds, state.sds)
         assign(correlations, state.correlations)
-        is_small = truth.corrects[0] and rng.random() < _SMALL_STEP_SHARE
+        is_small = likelihood.corrects[0] and rng.random() < _SMALL_STEP_SHARE
         refresh_root(model, state, g)
         condition(tables, work, state.roots[g], group, slots)
         standardise(work, state.roots[g], state.beta, group)
@@ -210,11 +179,11 @@ def corrected_turn(
             continue
         if move != _STRETCH:
             colour(work, state.roots[g], state.beta, group)
-        gain = _try(model, tables, state, work, truth, g)
+        gain = _try(model, tables, state, work, likelihood, g)
         if move == _LEVELS:
-            _choose_levels(rng, model, work, truth, g)
-        if move == _LEVELS or _accepts(rng, truth, gain + extra):
-            assign(truth.excess, truth.trial[1])
+            _choose_levels(rng, model, work, likelihood, g)
+        if move == _LEVELS or _accepts(rng, likelihood, gain + extra):
+            assign(likelihood.excess, likelihood.trial[1])
             commit(model, tables, state, work.change, work.step, g)
             if move == _FIXED:
                 settle(model, tables, state)
@@ -234,52 +203,3 @@ def corrected_turn(
         update_centred(rng, state, first, float(len(beta)), dot(beta, beta))
     if slopes is not None and width > 1:
         update_covariance(rng, model, tables, state, work, g, False)
-
-
-@step
-def _parameter_density(x: float, given: tuple[Model, State, Likelihood, int]) -> float:
-    """The log density of the log of one residual SD or, for `level` -1, of the shape's rise."""
-    model, state, truth, level = given
-    first, value = len(state.sds) - len(model.noise_rows), math.exp(x)
-    shape, alpha, rate, power, floor = truth.shape
-    if level < 0:
-        shape = floor + value
-        total = alpha * power * x - rate * value**power
-    else:
-        total = x + log_prior(state.priors, first + level, value)
-    for i in range(len(truth.y)):
-        if level < 0 or model.noise[i] == level:
-            sd = state.sds[first + model.noise[i]] if len(model.noise_rows) else 1.0
-            row = (truth.y[i], truth.size[i], sd if level < 0 else value, shape)
-            exact = _call(truth.kernel, (truth.anchor[i] - state.residuals[i], *row))
-            total += truth.counts[i] * (exact + _call(truth.constant, row))
-    return float(total)
-
-
-_slice_parameter = slice_sampler(_parameter_density)
-
-
-@step
-def update_family(
-    rng: Generator, model: Model, tables: Tables, state: State, truth: Likelihood
-) -> None:
-    """Update the family's shape and any residual SDs, given the linear predictor."""
-    if math.isnan(truth.shape[0]):
-        return
-    first = len(state.sds) - len(model.noise_rows)
-    for level in range(-1, len(model.noise_rows)):
-        own = truth.shape if level < 0 else state.sds[first + level :]
-        floor, given = truth.shape[4] if level < 0 else 0.0, (model, state, truth, level)
-        own[0] = floor + math.exp(_slice_parameter(rng, math.log(own[0] - floor), given))
-    excess_of(tables, truth, state.residuals, truth.excess)
-
-
-@step
-def mix_scales(
-    rng: Generator, model: Model, tables: Tables, state: State, truth: Likelihood
-) -> None:
-    """Draw the precisions that make Student's t a mixture of normals: an exact stand-in."""
-    nu, noise = truth.shape[0], state.sds[len(state.sds) - len(model.noise_rows) :]
-    for i in range(len(truth.y)):
-        spread = nu * noise[model.noise[i]] ** 2 / truth.size[i] + state.residuals[i] ** 2
-        tables.weights[i] = 2 * rng.standard_gamma(truth.counts[i] * (nu + 1) / 2) / spread

@@ -4,12 +4,8 @@ from numpy.random import Generator
 
 from bayesanova.arrays import Floats
 from bayesanova.bayes.collapsed.slices import update_pooled_scale
-from bayesanova.bayes.collapsed.sweep.corrected import (
-    corrected_turn,
-    excess_of,
-    mix_scales,
-    update_family,
-)
+from bayesanova.bayes.collapsed.sweep.corrected import corrected_turn, excess_of
+from bayesanova.bayes.collapsed.sweep.family_parameters import mix_scales, update_family
 from bayesanova.bayes.collapsed.sweep.groups import draw_coefficients, refresh_root, update_sds
 from bayesanova.bayes.collapsed.sweep.levels import condition
 from bayesanova.bayes.collapsed.sweep.noise import loosen_noise, update_noise
@@ -27,7 +23,7 @@ def advance(
     tables: Tables,
     state: State,
     work: Work,
-    truth: Likelihood | None,
+    likelihood: Likelihood | None,
     ridge: Tables | None,
     by_level: bool | None,
     is_stale: bool,
@@ -36,28 +32,28 @@ def advance(
     """Make a sweep for each row of `out`, which takes the SDs, the pooled scale, the shape, the
     correlations, gamma and then each batch. `is_stale` says that the weights have been changed.
 
-    `truth`, `ridge` and `by_level` are None for a Gaussian response, groups of one batch and one
-    residual SD. Numba then leaves their branches out, which halves the time to compile.
+    `likelihood`, `ridge` and `by_level` are None for a Gaussian response, groups of one batch and
+    one residual SD. Numba then leaves their branches out, which halves the time to compile.
     """
     for draw in range(len(out)):
         if is_stale:
             tabulate(model, tables)
             settle(model, tables, state)
-            if truth is not None:
-                excess_of(tables, truth, state.residuals, truth.excess)
+            if likelihood is not None:
+                excess_of(tables, likelihood, state.residuals, likelihood.excess)
         # A lone intercept has no need of the last turn: every other one draws it, and so do shifts.
         for g in range(max(1, len(model.groups) - (len(state.gamma) == 1))):
             if by_level is not None:
                 loosen_noise(rng, model, tables, state, work, g)
             gather(model, tables, state, g)
-            if truth is not None:
-                corrected_turn(rng, model, tables, state, work, truth, g, ridge)
-            if truth is None:
+            if likelihood is not None:
+                corrected_turn(rng, model, tables, state, work, likelihood, g, ridge)
+            if likelihood is None:
                 # The squares are current only for the first group, which has the most levels.
                 may_trade = g == 0 and len(model.noise_rows) == 1
                 update_sds(rng, model, tables, state, work, g, ridge, may_trade)
             refresh_root(model, state, g)
-            if truth is None:
+            if likelihood is None:
                 condition(tables, work, state.roots[g], model.groups[g], len(tables.sums))
                 draw_coefficients(rng, model, tables, state, work, g)
         for number in range(len(model.shifts)):
@@ -67,17 +63,17 @@ def advance(
                 shift_together(rng, model, ridge, state, work, number)
         settle(model, tables, state)
         is_stale = False
-        if truth is None:
+        if likelihood is None:
             is_stale = update_noise(rng, model, tables, state)
 
         row = out[draw]
         row[len(state.sds)] = update_pooled_scale(rng, state.priors, state.sds)
-        if truth is not None:
-            update_family(rng, model, tables, state, truth)
-            row[len(state.sds) + 1] = truth.shape[0]
+        if likelihood is not None:
+            update_family(rng, model, tables, state, likelihood)
+            row[len(state.sds) + 1] = likelihood.shape[0]
             is_stale = len(model.noise_rows) > 0
             if is_stale:
-                mix_scales(rng, model, tables, state, truth)
+                mix_scales(rng, model, tables, state, likelihood)
         assign(row[: len(state.sds)], state.sds)
         end = len(state.sds) + 2
         for part in (state.correlations, state.gamma):

@@ -10,7 +10,7 @@ from itertools import combinations
 
 import numpy as np
 
-from bayesanova.arrays import Floats
+from bayesanova.arrays import Floats, correlation_matrices
 from bayesanova.bayes.collapsed.chain import Chunk
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Term
@@ -41,8 +41,7 @@ def turn_back(design: Design, pivots: dict[Term, float], chunk: Chunk) -> None:
             coefficients[design.slices[bar[0].name]] -= (
                 pivots[term] * coefficients[design.slices[term.name]]
             )
-        matrix = np.ones((len(sds), len(bar), len(bar)))
-        matrix[:, first, second] = matrix[:, second, first] = correlations
+        matrix = correlation_matrices(correlations, len(bar))
         covariance = shear @ (matrix * sds[:, :, None] * sds[:, None, :]) @ shear.T
         sds = parameters[:, rows] = np.sqrt(np.einsum("dkk->dk", covariance))
         correlations[:] = covariance[:, first, second] / sds[:, first] / sds[:, second]

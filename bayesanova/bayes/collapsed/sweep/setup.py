@@ -1,14 +1,12 @@
 """Starting the sweep's chains, and turning their output into the design's terms."""
 
-from dataclasses import astuple
-
 import numpy as np
 from numpy.random import Generator
 
 from bayesanova.arrays import Floats
 from bayesanova.bayes.collapsed.chain import Chunk
 from bayesanova.bayes.collapsed.slices import prior_table, scattered
-from bayesanova.bayes.collapsed.sweep.corrected import compiled_family
+from bayesanova.bayes.collapsed.sweep.family_calls import compiled_family
 from bayesanova.bayes.collapsed.sweep.loop import advance
 from bayesanova.bayes.collapsed.sweep.pivots import turn_back
 from bayesanova.bayes.collapsed.sweep.plan import SweepPlan
@@ -34,8 +32,7 @@ class SweepKernel:
         fixed_prior[0, 0] -= specification.location
         fixed = np.ascontiguousarray(specification.fixed_matrix[cells.rows].T)
         self.model = plan.model._replace(fixed=fixed, fixed_prior=fixed_prior)
-        self.base = np.full(design.n, specification.location)
-        self.base += 0.0 if design.offset is None else design.offset
+        self.base = specification.location + design.offset
         if design.family.is_gaussian:
             weights, self.means, within = cells.pool(
                 design.observed.values - self.base, design.size
@@ -101,7 +98,7 @@ class SweepChain:
             pull=np.zeros(fixed),
             origin=np.zeros(width + len(model.pairs)),
         )
-        self._truth: Likelihood | None = None
+        self._likelihood: Likelihood | None = None
         self._is_stale, self._sweeps = True, 0
         self._start()
 
@@ -143,7 +140,7 @@ class SweepChain:
             # into it at the start might never leave, however little mass it has.
             model = model._replace(pivots=np.zeros_like(model.pivots))
         self._sweeps += count
-        arrays = (model, self._tables, self._state, self._work, self._truth)
+        arrays = (model, self._tables, self._state, self._work, self._likelihood)
         advance(
             self._rng,
             *arrays,
@@ -153,7 +150,7 @@ class SweepChain:
             out,
         )
         # These chains end each sweep by drawing new weights.
-        self._is_stale = len(model.noise_rows) > (self._truth is None)
+        self._is_stale = len(model.noise_rows) > (self._likelihood is None)
         return out
 
 
@@ -162,60 +159,66 @@ class MixtureChain(SweepChain):
 
     def _start(self) -> None:
         source = self._source
-        truth = self._truth = _likelihood(source, self._state)
-        self._state.residuals[:] = truth.y - truth.anchor
-        truth.anchor[:] = truth.y
-        self._tables.weights[:] = truth.counts * truth.size / source.specification.scale**2
+        likelihood = self._likelihood = _likelihood_of(source, self._state)
+        self._state.residuals[:] = likelihood.y - likelihood.anchor
+        likelihood.anchor[:] = likelihood.y
+        self._tables.weights[:] = (
+            likelihood.counts * likelihood.size / source.specification.scale**2
+        )
 
 
 class CorrectedChain(SweepChain):
     """A chain for a family with a link, which fits its Gaussian stand-in as it warms up."""
 
-    _truth: Likelihood
+    _likelihood: Likelihood
 
     def _start(self) -> None:
-        truth = self._truth = _likelihood(self._source, self._state)
+        likelihood = self._likelihood = _likelihood_of(self._source, self._state)
         self._family = self._source.specification.design.family
-        self._refit(self._expansion(self._family.rough_eta(truth.y, truth.size)))
-        self._total, self._seen = np.zeros((3, len(truth.y))), 0
+        self._refit(self._expansion(self._family.rough_eta(likelihood.y, likelihood.size)))
+        self._total, self._seen = np.zeros((3, len(likelihood.y))), 0
 
     def warm_up(self, sweeps: int) -> None:
-        truth, end = self._truth, self._sweeps + sweeps
+        likelihood, end = self._likelihood, self._sweeps + sweeps
         while (before := self._sweeps) < end:
             self._advance(min(end - before, 1 + before // 50 if before < _REFITS[-1] else end))
-            self._total += self._expansion(truth.anchor - self._state.residuals)
+            self._total += self._expansion(likelihood.anchor - self._state.residuals)
             self._seen += 1
             if any(before < refit <= self._sweeps for refit in _REFITS):
                 mean = self._total / self._seen
-                self._refit(mean if truth.corrects[0] else self._expansion(mean[0]))
+                self._refit(mean if likelihood.corrects[0] else self._expansion(mean[0]))
                 self._total[:], self._seen = 0.0, 0
-                truth.corrects[0] = self._sweeps >= _EXACT_FROM
+                likelihood.corrects[0] = self._sweeps >= _EXACT_FROM
 
     def _expansion(self, eta: Floats) -> Floats:
         """eta, and the log likelihood's slope and curvature there."""
-        truth, family = self._truth, self._family
+        likelihood, family = self._likelihood, self._family
         # Far-flung draws of a level that no count supports would overflow the exponential.
         eta = np.clip(eta, -250, 250)
-        at = (eta, truth.y, truth.size, 1.0, truth.shape[0])
+        at = (eta, likelihood.y, likelihood.size, 1.0, likelihood.shape[0])
         return np.array(
-            [eta, truth.counts * family.score(*at), truth.counts * family.information(*at)]
+            [
+                eta,
+                likelihood.counts * family.score(*at),
+                likelihood.counts * family.information(*at),
+            ]
         )
 
     def _refit(self, expansion: Floats) -> None:
         """Take the stand-in with this slope and curvature, keeping the chain where it is."""
         eta, slope, curvature = expansion
-        truth, state = self._truth, self._state
+        likelihood, state = self._likelihood, self._state
         # The floor bounds Newton's step, tightly while the mode may still be far off.
-        reach = 1e4 if truth.corrects[0] else 4.0
+        reach = 1e4 if likelihood.corrects[0] else 4.0
         weights = np.maximum(curvature, np.abs(slope) / reach) + 1e-200
-        current = truth.anchor - state.residuals
+        current = likelihood.anchor - state.residuals
         self._tables.weights[:] = weights
-        truth.anchor[:] = eta + slope / weights
-        state.residuals[:] = truth.anchor - current
+        likelihood.anchor[:] = eta + slope / weights
+        state.residuals[:] = likelihood.anchor - current
         self._is_stale = True
 
 
-def _likelihood(source: SweepKernel, state: State) -> Likelihood:
+def _likelihood_of(source: SweepKernel, state: State) -> Likelihood:
     design, cells = source.specification.design, source.plan.cells
     shape, count = design.family.shape, len(cells.rows)
     kernel, constant = compiled_family(design.family)
@@ -228,7 +231,8 @@ def _likelihood(source: SweepKernel, state: State) -> Likelihood:
         anchor=source.base[cells.rows],
         excess=np.zeros(count),
         trial=np.zeros((2, count)),
-        shape=np.array([4.0, *astuple(shape)[1:]] if shape else [np.nan] * 5),
+        shape=np.array([4.0 if shape else np.nan]),
+        shape_prior=np.array([shape.alpha, shape.rate, shape.power, shape.floor] if shape else []),
         saved=np.zeros(len(state.sds) + len(state.correlations)),
         corrects=np.zeros(1, dtype=np.bool_),
     )

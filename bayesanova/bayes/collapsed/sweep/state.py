@@ -109,7 +109,7 @@ class Likelihood(NamedTuple):
     anchor:           a cell's linear predictor is its anchor less its residual.
     excess:           the log likelihood less that of the Gaussian stand-in.
     trial:            the residuals and the excess under a proposal.
-    shape:            the family's shape, and then the alpha, rate, power and floor of its prior.
+    shape:            the family's shape, or NaN; `shape_prior` is its alpha, rate, power and floor.
     corrects:         False while every proposal is accepted: early in warm-up, and for Student's t.
     """
 
@@ -122,5 +122,6 @@ class Likelihood(NamedTuple):
     excess: Floats
     trial: Floats
     shape: Floats
+    shape_prior: Floats
     saved: Floats
     corrects: Bools
