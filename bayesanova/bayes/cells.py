@@ -35,7 +35,9 @@ class Cells:
 def find_cells(design: Design, also: Sequence[Floats] = ()) -> Cells:
     """Group the rows that agree in every factor and covariate, and in the columns `also`."""
     noise = constant(design.n) if design.sigma_by is None else design.sigma_by.block
-    groupings = [noise, *(factor.block for factor in design.factors.values())]
+    # With the cells in the order of the largest factor, passes over them stay in the cache.
+    factors = (factor.block for factor in design.factors.values())
+    groupings = sorted([noise, *factors], key=lambda block: -block.levels)
     columns = [*(covariate.values for covariate in design.covariates.values()), *also]
 
     def grouped(rows: slice | Ints) -> Block:
@@ -43,11 +45,15 @@ def find_cells(design: Design, also: Sequence[Floats] = ()) -> Cells:
         parts = [Block(grouping.codes[rows], grouping.levels) for grouping in groupings]
         return cross([*parts, *(Block(codes, len(values)) for values, codes in numbered)])
 
-    # Sorting a long table is wasted when a sample of it has next to no repeats.
+    # Grouping a long table is wasted when a sample of it has next to no repeats.
     is_pointless = False
     if design.n > 2 * _SAMPLE:
         sample = np.random.default_rng(0).choice(design.n, _SAMPLE, replace=False)
         is_pointless = _SAMPLE - grouped(sample).levels < 0.1 * _SAMPLE**2 / design.n
-    block = Block(np.arange(design.n), design.n) if is_pointless else grouped(slice(None))
+    if is_pointless:
+        block = Block(np.empty(design.n, dtype=np.intp), design.n)
+        block.codes[np.argsort(groupings[0].codes, kind="stable")] = np.arange(design.n)
+    else:
+        block = grouped(slice(None))
     rows = block.representatives()
     return Cells(block, rows, noise.codes[rows], noise.sums())

@@ -7,19 +7,22 @@ from bayesanova.linalg.compiled import step
 
 
 @step
-def _scatter(sums: Floats, codes: Ints, a: Floats, b: Floats, values: Floats, row: int) -> None:
-    """Add a × b, times a row of `values` if there is one, to each cell's level."""
+def _scatter(
+    sums: Floats, codes: Ints, tables: Tables, column: Floats, values: Floats, row: int
+) -> None:
+    """Add the weighted column, times a row of `values` if there is one, to each cell's level."""
+    weights, is_weighted = tables.weights, tables.is_weighted
     if row >= 0:
         for i in range(len(codes)):
-            sums[codes[i]] += a[i] * b[i] * values[row, i]
+            sums[codes[i]] += weights[i] * column[i] * values[row, i]
         return
     # Sorted data would have each addition wait for the last, so four distant cells go together.
     quarter = len(codes) // 4
     for i in range(quarter):
         for cell in (i, i + quarter, i + 2 * quarter, i + 3 * quarter):
-            sums[codes[cell]] += a[cell] * b[cell]
+            sums[codes[cell]] += weights[cell] * column[cell] if is_weighted else column[cell]
     for i in range(4 * quarter, len(codes)):
-        sums[codes[i]] += a[i] * b[i]
+        sums[codes[i]] += weights[i] * column[i]
 
 
 @step
@@ -44,9 +47,7 @@ def gather(model: Model, tables: Tables, state: State, g: int) -> None:
     for k in range(width):
         sums, row = tables.sums[0, k, low:high], model.value_rows[first + k]
         fill(sums, 0.0)
-        _scatter(
-            tables.sums[0, k], model.codes[g], tables.weights, state.residuals, model.values, row
-        )
+        _scatter(tables.sums[0, k], model.codes[g], tables, state.residuals, model.values, row)
         for m in range(width):
             add_product(sums, 1.0, tables.gram[k, m, low:high], state.beta[m, low:high])
         for c in range(len(state.gamma)):
@@ -73,15 +74,23 @@ def commit(
 @step
 def settle(model: Model, tables: Tables, state: State) -> None:
     """Apply the pending change in gamma, and compute the score and the squares afresh."""
-    for c in range(len(state.gamma)):
-        add(state.residuals, -state.pending[c], model.fixed[c])
-        state.pending[c] = 0.0
-    spare = tables.spare
-    assign(spare, state.residuals)
-    multiply(spare, tables.weights)
-    state.squares[0] = dot(spare, state.residuals)
-    for c in range(len(state.gamma)):
-        state.score[c] = dot(spare, model.fixed[c])
+    residuals, weights, count = state.residuals, tables.weights, len(state.gamma)
+    for c in range(1, count):
+        add(residuals, -state.pending[c], model.fixed[c])
+    # The intercept's share takes one pass, since a large design is bound by its memory traffic.
+    move, score, squares = state.pending[0], 0.0, 0.0
+    for i in range(len(residuals)):
+        residuals[i] -= move
+        weighted = weights[i] * residuals[i] if tables.is_weighted else residuals[i]
+        score += weighted
+        squares += weighted * residuals[i]
+    state.score[0], state.squares[0] = score, squares
+    fill(state.pending, 0.0)
+    if count > 1:
+        assign(tables.spare, residuals)
+        multiply(tables.spare, weights)
+    for c in range(1, count):
+        state.score[c] = dot(tables.spare, model.fixed[c])
 
 
 @step
@@ -98,7 +107,7 @@ def tabulate(model: Model, tables: Tables) -> None:
                 column = model.values[other] if other >= 0 else column
                 sums = tables.sums[1 + c, k] if c < count else tables.gram[k, c - count]
                 fill(sums[low:high], 0.0)
-                _scatter(sums, model.codes[g], tables.weights, column, model.values, row)
+                _scatter(sums, model.codes[g], tables, column, model.values, row)
     for c in range(count):
         assign(spare, model.fixed[c])
         multiply(spare, tables.weights)

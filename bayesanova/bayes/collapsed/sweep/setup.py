@@ -33,15 +33,17 @@ class SweepKernel:
         fixed = np.ascontiguousarray(specification.fixed_matrix[cells.rows].T)
         self.model = plan.model._replace(fixed=fixed, fixed_prior=fixed_prior)
         self.base = specification.location + design.offset
+        self.is_weighted = True
         if design.family.is_gaussian:
             weights, self.means, within = cells.pool(
                 design.observed.values - self.base, design.size
             )
             self.model = self.model._replace(weights=weights, noise_within=within)
+            self.is_weighted = design.sigma_by is not None or bool((weights != 1).any())
 
         self.warm_up = 80 if design.family.is_gaussian else _REFITS[-2]
         batches, count = len(design.batches), len(cells.rows)
-        per_cell = 1.5 * batches + 0.5 * len(fixed) + 1
+        per_cell = 0.8 * batches + 0.5 * len(fixed)
         if not design.family.is_gaussian:
             per_cell = 40.0 * (batches + 1) + 400 * (design.family.shape is not None)
         per_level = (30 + len(fixed) ** 2 / 4) * plan.width**3
@@ -70,6 +72,7 @@ class SweepChain:
             sums=np.zeros((1 + fixed, width, levels)),
             fixed=np.zeros((fixed, fixed)),
             spare=np.zeros(cells),
+            is_weighted=source.is_weighted,
         )
         gram, sums = np.zeros_like(self._tables.gram), np.zeros((1, width, levels))
         ridge = self._tables._replace(scale=np.ones(1), gram=gram, sums=sums)

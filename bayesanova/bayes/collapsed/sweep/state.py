@@ -51,6 +51,7 @@ class Tables(NamedTuple):
 
     gram: K × K × levels, Z'WZ.   sums: (1 + p) × K × levels, Z'W times the partial residuals and
     then each fixed column.   fixed: X'WX.   spare: room for a value in each cell.
+    is_weighted: False if every weight is always 1, which spares reading them.
     """
 
     weights: Floats
@@ -59,6 +60,7 @@ class Tables(NamedTuple):
     sums: Floats
     fixed: Floats
     spare: Floats
+    is_weighted: bool
 
 
 class State(NamedTuple):
