@@ -10,7 +10,7 @@ from bayesanova.design.expressions import Expression
 from bayesanova.design.formula import Formula, Variable, factor_slope_error
 from bayesanova.design.terms import Covariate, Factor
 from bayesanova.errors import AnovaError
-from bayesanova.linalg.blocks import renumber
+from bayesanova.linalg.blocks import parents, renumber
 
 _ROWS_PER_VALUE = 1.5
 _MOST_CODES = 12
@@ -31,6 +31,7 @@ class Variables:
         self.readings: dict[str, str] = {}
         self._bare: dict[str, Factor | Covariate] = {}
         self._as_factor = set(groups)
+        self._slashed = [term for term in formula.terms if term.enclosing]
         self._as_number = set(formula.offset.columns if formula.offset else ())
         for term in formula.terms:
             for expression, use in term.variables:
@@ -117,8 +118,25 @@ class Variables:
         if len(values) < _ROWS_PER_VALUE * len(distinct):
             return False
         if len(distinct) > _MOST_CODES and (distinct == np.rint(distinct)).all():
+            if self._numbers_units(name):
+                return True
             raise AnovaError(
                 f"'{name}' repeats {len(distinct):,} whole numbers, which could be labels, such as "
                 f"subject numbers, or amounts, such as ages. {spellings}"
             )
         return len(distinct) <= _MOST_CODES
+
+    def _numbers_units(self, name: str) -> bool:
+        """Whether `outer / name` is written and each value lies in one level of `outer`."""
+        own, bare = self.factor(name), Variable(Expression("column", name), "bare")
+        outers = {
+            expression.head
+            for term in self._slashed
+            if bare in term.variables - term.enclosing
+            for expression, use in term.enclosing
+            if use in ("bare", "factor")
+        }
+        factors = (self.factor(outer) for outer in outers - {name})
+        return any(
+            1 < f.levels < own.levels and parents(own.block, f.block) is not None for f in factors
+        )

@@ -75,7 +75,8 @@ class Canvas:
         look = style.text(style.SMALL, color=style.MUTED, ha="left", linespacing=1.35)
         width = figure.get_figwidth()
         if self.is_ours:
-            lines = style.wrapped(caption, width - 0.2, style.SMALL)
+            # At a low resolution, hinting draws text a few per cent wider than it measures.
+            lines = style.wrapped(caption, 0.93 * width, style.SMALL)
             self.grow(0.15 * len(lines))
             figure.supxlabel("\n".join(lines), x=0.1 / width, **look)
         else:
