@@ -148,7 +148,7 @@ def corrected_turn(
     work: Work,
     likelihood: Likelihood,
     g: int,
-    slopes: Tables | None,
+    ridge: Tables | None,
 ) -> None:
     """Propose the SDs and then gamma, with the coefficients carried along, and then the levels."""
     group, slots = model.groups[g], len(tables.sums)
@@ -166,7 +166,7 @@ def corrected_turn(
         fill(work.step, 0.0)
         extra = 0.0
         if move == _SDS and width:
-            update_sds(rng, model, tables, state, work, g, slopes, False)
+            update_sds(rng, model, tables, state, work, g, ridge, False)
             refresh_root(model, state, g)
             condition(tables, work, state.roots[g], group, slots)
         elif move == _FIXED and fixed_equations(model, tables, state, work, g):
@@ -201,5 +201,5 @@ def corrected_turn(
     if width == 1:
         beta = state.beta[0, low:high]
         update_centred(rng, state, first, float(len(beta)), dot(beta, beta))
-    if slopes is not None and width > 1:
+    if ridge is not None and width > 1:
         update_covariance(rng, model, tables, state, work, g, False)

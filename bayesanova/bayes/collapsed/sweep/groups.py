@@ -37,13 +37,13 @@ def update_sds(
     state: State,
     work: Work,
     g: int,
-    slopes: Tables | None,
+    ridge: Tables | None,
     may_trade: bool,
 ) -> None:
-    """Update group g's SDs with its coefficients integrated out. `slopes` is None if no group has
+    """Update group g's SDs with its coefficients integrated out. `ridge` is None if no group has
     several batches, which spares compiling for them."""
     low, high, first, width = model.groups[g]
-    if slopes is not None and width > 1:
+    if ridge is not None and width > 1:
         update_covariance(rng, model, tables, state, work, g, True)
     if width != 1:
         return

@@ -28,9 +28,10 @@ def advance(
     by_level: bool | None,
     is_stale: bool,
     out: Floats,
-) -> None:
+) -> bool:
     """Make a sweep for each row of `out`, which takes the SDs, the pooled scale, the shape, the
-    correlations, gamma and then each batch. `is_stale` says that the weights have been changed.
+    correlations, gamma and then each batch. `is_stale` says that the weights have been changed,
+    and so does the result, for the next call.
 
     `likelihood`, `ridge` and `by_level` are None for a Gaussian response, groups of one batch and
     one residual SD. Numba then leaves their branches out, which halves the time to compile.
@@ -84,3 +85,4 @@ def advance(
             for k in range(width):
                 assign(row[end : end + high - low], state.beta[k, low:high])
                 end += high - low
+    return is_stale

@@ -74,9 +74,10 @@ class SweepChain:
             spare=np.zeros(cells),
             is_weighted=source.is_weighted,
         )
-        gram, sums = np.zeros_like(self._tables.gram), np.zeros((1, width, levels))
-        ridge = self._tables._replace(scale=np.ones(1), gram=gram, sums=sums)
-        self._ridge = ridge if width > 1 else None
+        self._ridge: Tables | None = None
+        if width > 1:
+            gram, sums = np.zeros_like(self._tables.gram), np.zeros((1, width, levels))
+            self._ridge = self._tables._replace(scale=np.ones(1), gram=gram, sums=sums)
         self._state = State(
             sds=scattered(rng, source.typical),
             priors=source.priors.copy(),
@@ -136,15 +137,13 @@ class SweepChain:
     def _advance(self, count: int) -> Floats:
         model, plan = self._source.model, self._source.plan
         out = np.zeros((count, plan.columns))
-        if not count:
-            return out
         if self._sweeps < _SETTLING:
             # The prior at zero makes a second mode with no spread in the slopes. A chain that fell
             # into it at the start might never leave, however little mass it has.
             model = model._replace(pivots=np.zeros_like(model.pivots))
         self._sweeps += count
         arrays = (model, self._tables, self._state, self._work, self._likelihood)
-        advance(
+        self._is_stale = advance(
             self._rng,
             *arrays,
             self._ridge,
@@ -152,8 +151,6 @@ class SweepChain:
             self._is_stale,
             out,
         )
-        # These chains end each sweep by drawing new weights.
-        self._is_stale = len(model.noise_rows) > (self._likelihood is None)
         return out
 
 
