@@ -69,6 +69,8 @@ def interval(median: float, low: float, high: float) -> str:
 def intervals(rows: Sequence[Sequence[float]]) -> list[str]:
     """A column of estimates with intervals, which share decimals unless far apart in size.
 
+    A row with no estimate is blank.
+
     >>> intervals([(4.3, 0.18, 12.32), (14.1, 3.8, 20.6)])
     ['4.3 [0.2, 12.3]', '14.1 [3.8, 20.6]']
     """
@@ -77,7 +79,8 @@ def intervals(rows: Sequence[Sequence[float]]) -> list[str]:
         return [interval(*row) for row in rows]
     size = max(medians or sizes(end for row in rows for end in row) or [1.0])
     decimals = shared_decimals(size, [*sizes(high - low for _, low, high in rows), *medians], 3)
-    return ["{} [{}, {}]".format(*(rounded(x, decimals, size) for x in row)) for row in rows]
+    texts = ([rounded(value, decimals, size) for value in row] for row in rows)
+    return [f"{median} [{low}, {high}]" if median else "" for median, low, high in texts]
 
 
 def sizes(values: Iterable[float]) -> list[float]:

@@ -217,8 +217,10 @@ class _Run:
 def _require_proper(specification: Specification, posterior: Posterior) -> None:
     """Refuse a Student t fit whose scale has fallen to zero, as it must when most rows tie."""
     design = specification.design
+    if design.family.shape is None:
+        return
     scales = posterior.sigma[:, -1, len(design.terms) :] / np.sqrt(design.size.mean())
-    if design.family.shape and not (scales > 1e-12 * specification.scale).all():
+    if not (scales > 1e-12 * specification.scale).all():
         raise AnovaError(
             f"So many values of '{design.observed.name}' are tied that Student's t fits most rows "
             "exactly and takes the rest as outliers, with a scale of zero. Use the Gaussian family."

@@ -78,8 +78,7 @@ def cross_check_sections(fit: Fit) -> list[Section]:
     design, table = fit.design, fit.cross_check()
     shown = table.loc[:, :"reml"].copy()
     sigma = table[["sigma", "sigma_low", "sigma_high"]].to_numpy()
-    texts = zip(sigma, intervals(sigma.tolist()), strict=True)
-    shown["sigma"] = [None if np.isnan(row[0]) else text for row, text in texts]
+    shown["sigma"] = [text or None for text in intervals(sigma.tolist())]
     shown["s"] = table["s"]
     if fit.marginal_rows:
         shown["marginal s"] = table["s_marginal"].where(table.index.isin(fit.marginal_rows))

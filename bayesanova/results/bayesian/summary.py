@@ -72,9 +72,7 @@ def table_sections(specification: Specification, posterior: Posterior) -> list[S
     design = specification.design
 
     def cells(draws: Floats) -> list[str]:
-        rows = _points(draws, 0.95).tolist()
-        texts = zip(rows, intervals(rows), strict=True)
-        return ["" if np.isnan(row[0]) else text for row, text in texts]
+        return intervals(_points(draws, 0.95).tolist())
 
     columns: dict[str, Any] = {
         "df": row_sizes(design)[:, 1],
