@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from tests.coverage import ANALYSES, crossed, gaussian, units
+from tests.coverage.simulation import crossed, gaussian, units
+from tests.coverage.study import ANALYSES
 
 GAUGE = crossed(part=10, operator=3, trial=2)
 DAYS = crossed(day=20, run=2, replicate=2)

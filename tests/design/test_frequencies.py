@@ -6,7 +6,7 @@ import pytest
 
 import bayesanova as ba
 from bayesanova.cli import main
-from tests.coverage import crossed
+from tests.coverage.simulation import crossed
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesanova.AnovaWarning")
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 import bayesanova as ba
 from tests import reference
-from tests.coverage import crossed
+from tests.coverage.simulation import crossed
 from tests.variance_coverage import SCENARIOS, Scenario, coverage
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesanova.AnovaWarning")
