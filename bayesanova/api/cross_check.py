@@ -130,7 +130,7 @@ class _Parts:
 def cross_check(model: Model, posterior: Posterior) -> pd.DataFrame:
     """What `Fit.cross_check` returns. Its sentences are in `attrs["notes"]`."""
     design = model.design
-    summary = summary_table(design, posterior, "projected", 0.95)
+    summary = summary_table(design, posterior, "marginal", 0.95)
     parts = _Parts(model, {"df": summary["df"].to_dict()})
     skeleton = _add_df(parts)
     if not has_likelihood_fit(model.family) or not model.residual.is_among(RESIDUAL_STRUCTURES):
@@ -158,20 +158,16 @@ def cross_check(model: Model, posterior: Posterior) -> pd.DataFrame:
     return table
 
 
-def cross_check_sections(
-    model: Model, table: pd.DataFrame, marginal_rows: tuple[str, ...]
-) -> list[Section]:
+def cross_check_sections(model: Model, table: pd.DataFrame, *_: object) -> list[Section]:
     """The cross-check as it is printed, without the columns that have nothing to show."""
     design = model.design
     shown = table.loc[:, :"reml"].copy()
     sigma = table[["sigma", "sigma_low", "sigma_high"]].to_numpy()
     shown["sigma"] = [text or None for text in intervals(sigma.tolist())]
     shown["s"] = table["s"]
-    if marginal_rows:
-        shown["marginal s"] = table["s_marginal"].where(table.index.isin(marginal_rows))
     # Slopes and effects can differ in scale by orders of magnitude, so each has its own digits.
     if any(term.covariates for term in design.terms):
-        for name in shown.columns.intersection(["moments", "reml", "s", "marginal s"]):
+        for name in shown.columns.intersection(["moments", "reml", "s"]):
             shown[name] = [number(value) or None for value in shown[name]]
     shown = shown.dropna(axis="columns", how="all")
     lines = []

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bayesanova.api.result import Result
-from bayesanova.api.summary import marginal_rows, row_sizes, summary_table
+from bayesanova.api.summary import row_sizes, summary_table
 from bayesanova.arguments import option
 from bayesanova.arrays import Floats
 from bayesanova.checks.posterior import sd_log_prior
@@ -167,10 +167,6 @@ def draw_display(
     which = finite_kind(finite)
     require_sources(design)
     names = list(design.row_names)
-    marginal = None
-    if which == "projected" and (differing := marginal_rows(design, posterior)):
-        marginal = _points(posterior.finite["marginal"])
-        marginal[~np.isin(names, differing)] = np.nan
     has_sigma = kind != "finite" and bool(design.sd_names)
     if kind == "super" and not has_sigma:
         raise AnovaError("This model has only slopes, which have no σ. Use kind='finite'.")
@@ -178,8 +174,7 @@ def draw_display(
         Sources(names, row_sizes(design)[:, 1], design.strata, _units(design, names)),
         sd_axis(model),
         finite=None if kind == "super" else _points(posterior.finite[which]),
-        finite_name="s" if which == "projected" else f"{which} s",
-        marginal=marginal,
+        finite_name="s" if which == "marginal" else f"{which} s",
         sigma=_points(posterior.sigma) if has_sigma else None,
         marks=None if marks is None else marks[["reml", "moments"]].astype(float),
         ax=ax,
@@ -209,7 +204,7 @@ def draw_trace(design: Design, posterior: Posterior, terms: Names, ax: Target) -
     names, remark = chosen_rows(design, terms, design.sd_names), ""
     room = len(axes_in(ax)) or _MOST_TRACES
     if terms is None and len(names) > room:
-        summary = summary_table(design, posterior, "projected", 0.95)
+        summary = summary_table(design, posterior, "marginal", 0.95)
         slowest = summary.loc[names, "ess"].nsmallest(room).index
         remark = f"Shown: the {room} of {len(names)} rows that mixed most slowly."
         names = [name for name in names if name in slowest]

@@ -69,10 +69,7 @@ class Fit(WithResidualCovariance, WithRandomCovariance):
         """
         return self.posterior.seed
 
-    @cached_property
-    def marginal_rows(self) -> tuple[str, ...]:
-        """The rows whose marginal s differs from Gelman's s by enough to be shown."""
-        return summary.marginal_rows(self.design, self.posterior)
+    marginal_rows = ()
 
     @cached_property
     def estimates(self) -> PosteriorEstimates:
@@ -142,15 +139,16 @@ class Fit(WithResidualCovariance, WithRandomCovariance):
         return pymc_model(self.model)
 
     @tabular
-    def summary(self, finite: str = "projected", prob: float = 0.95) -> pd.DataFrame:
+    def summary(self, finite: str = "marginal", prob: float = 0.95) -> pd.DataFrame:
         """Each row's levels, df, s and sigma with intervals, and the ESS and R-hat of its sigma.
 
-        `finite` chooses the s: Gelman's `"projected"`, `"marginal"` or `"plain"`. The marginal
-        s also has columns of its own.
+        s is the SD of a row's effects as the classical table defines them, so a main effect's is
+        that of its marginal means. `finite="projected"` measures a row apart from its
+        interactions, and `"plain"` takes the raw coefficients; `s_marginal` keeps the default.
 
         >>> import bayesanova as ba
         >>> fit = ba.anova("breaks ~ wool * tension", ba.datasets.load("warpbreaks"), seed=1)
-        >>> fit.summary("marginal", prob=0.9)["df"].tolist()
+        >>> fit.summary(prob=0.9)["df"].tolist()
         [1, 2, 2, 48]
         """
         return summary.summary_table(self.design, self.posterior, finite, prob)
@@ -220,7 +218,7 @@ class Fit(WithResidualCovariance, WithRandomCovariance):
     def plot(
         self,
         kind: str = "both",
-        finite: str = "projected",
+        finite: str = "marginal",
         ax: Target = None,
         *,
         marks: bool = False,

@@ -1,7 +1,6 @@
 """The Bayesian table, as numbers and as it is printed."""
 
 from collections.abc import Iterator
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -23,9 +22,6 @@ SUMMARY_COLUMNS = (
     *("s", "s_low", "s_high", "sigma", "sigma_low", "sigma_high", "ess", "rhat"),
     *("s_marginal", "s_marginal_low", "s_marginal_high"),
 )
-# The marginal s is shown if its median or a limit is this far from s's, as a share of the higher
-# upper limit.
-_MARGINAL_GAP = 0.12
 
 
 def summary_table(design: Design, posterior: Posterior, finite: str, prob: float) -> pd.DataFrame:
@@ -65,13 +61,6 @@ def _df_by_level(design: Design) -> list[int]:
     return list(own + np.diff(shared, prepend=0))
 
 
-def marginal_rows(design: Design, posterior: Posterior) -> tuple[str, ...]:
-    """The rows where the marginal s differs from Gelman's by enough to change what is concluded."""
-    s, marginal = (_points(posterior.finite[kind], 0.95) for kind in ("projected", "marginal"))
-    differs = np.abs(s - marginal).max(axis=1) > _MARGINAL_GAP * np.fmax(s, marginal)[:, 2]
-    return tuple(compress(design.row_names, differs))
-
-
 def table_sections(model: Model, posterior: Posterior) -> list[Section]:
     """The table of s and sigma as medians with intervals, and the lines that explain it."""
     design = model.design
@@ -81,20 +70,13 @@ def table_sections(model: Model, posterior: Posterior) -> list[Section]:
 
     columns: dict[str, Any] = {
         "df": row_sizes(design)[:, 1],
-        "s": cells(posterior.finite["projected"]),
+        "s": cells(posterior.finite["marginal"]),
+        "sigma": cells(posterior.sigma),
     }
     lines = [
         "Medians [95% intervals]. s is the SD of the levels at hand, and sigma that of the "
         "population they come from."
     ]
-    if differing := marginal_rows(design, posterior):
-        pairs = zip(design.row_names, cells(posterior.finite["marginal"]), strict=True)
-        columns["marginal s"] = [cell if name in differing else "" for name, cell in pairs]
-        lines.append(
-            "s measures a row apart from its interactions, which leaves it less certain; the "
-            "marginal s averages them in, as the classical table does."
-        )
-    columns["sigma"] = cells(posterior.sigma)
     if not model.family.has_residual:
         lines.append(f"Both are on the {model.family.link.name} scale.")
     if slopes := [term.name for term in design.terms if term.covariates]:

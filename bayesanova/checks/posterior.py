@@ -50,7 +50,7 @@ def sd_log_prior(model: Model, posterior: Posterior, name: str, sd: Floats) -> F
 def prior_sensitivity(
     call: Call, model: Model, posterior: Posterior
 ) -> tuple[pd.DataFrame, list[Note]]:
-    """For each row, how closely σ and the marginal s follow the prior's scale, and any findings.
+    """For each row, how closely σ and s follow the prior's scale, and any findings.
 
     At 0 the data decide, and at 1 a prior twice as wide would double the estimate.
     """

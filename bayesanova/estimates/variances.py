@@ -134,7 +134,7 @@ class PosteriorVariances(Variances):
     def __init__(self, model: Model, posterior: Posterior, every: bool, finite: bool) -> None:
         design = model.design
         self.model, self.batches = model, effect_batches(design, every)
-        sds = posterior.finite["projected"] if finite else posterior.sigma
+        sds = posterior.finite["marginal"] if finite else posterior.sigma
         draws = sds.reshape(-1, len(design.row_names)).T ** 2
         squares = dict(zip(design.row_names, draws, strict=True))
         params = np.concatenate(posterior.stacked(model.family.blocks)).T

@@ -14,7 +14,7 @@ from bayesanova.model import vine
 from bayesanova.model.correlation import Correlated
 from bayesanova.model.model import Model
 from bayesanova.model.parameters import BATCH, CONTRAST_SD, CORRELATION, PAIR
-from bayesanova.posterior.draws import Posterior
+from bayesanova.posterior.draws import Finite, Posterior
 from bayesanova.posterior.finite import summarise
 from bayesanova.posterior.variables import (
     CENTRED_INTERCEPT,
@@ -125,6 +125,12 @@ def _free_variables(variables: ModelVariables, named: Draws) -> Draws:
 def read_extras(model: Model, draws: xr.Dataset) -> dict[str, Floats]:
     """`Posterior.extras`, from a trace."""
     return {b.name: labelled(draws[b.name], b.labels) for b in model.parameters.extras}
+
+
+def read_finite(model: Model, draws: xr.Dataset) -> dict[Finite, Floats]:
+    """`Posterior.finite`, from a trace. Before there was an `s_projected`, `s` was that one."""
+    names = {kind: name if name in draws else "s" for kind, name in FINITE_NAMES.items()}
+    return {kind: labelled(draws[name], model.design.row_names) for kind, name in names.items()}
 
 
 def needed_names(variables: ModelVariables) -> list[str]:

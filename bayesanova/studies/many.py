@@ -244,7 +244,7 @@ def anova_many(
     draws: int | None = None,
     chains: int = 2,
     ess: int = 400,
-    finite: str = "projected",
+    finite: str = "marginal",
     prob: float = 0.95,
     progress: bool | None = None,
     event: object = None,

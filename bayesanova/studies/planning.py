@@ -64,7 +64,7 @@ def interval_widths(
             chains=_CHAINS,
             threads=1,
         )
-        low, high = np.quantile(posterior.finite["projected"], [0.025, 0.975], axis=(0, 1))
+        low, high = np.quantile(posterior.finite["marginal"], [0.025, 0.975], axis=(0, 1))
         widths.append(high - low)
     return np.array(widths)
 

@@ -29,7 +29,7 @@ OATS_SDS = {
 
 def printed(fit):
     return as_text(
-        cross_check.cross_check_sections(fit.model, fit.cross_check(), fit.marginal_rows)
+        cross_check.cross_check_sections(fit.model, fit.cross_check())
     )
 
 
@@ -51,9 +51,8 @@ def test_split_plot():
         -np.sqrt((ms.Residual - ms["variety:nitrogen"]) / 6)
     )
     assert table.sigma.equals(fit.summary().sigma)
-    assert table.s_marginal.equals(fit.summary("marginal").s)
+    assert table.s.equals(fit.summary("marginal").s)
     assert not code_set(table) and "The methods agree" in printed(fit)
-    assert "marginal s" not in printed(fit)
 
 
 @pytest.mark.parametrize(

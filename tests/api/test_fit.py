@@ -90,15 +90,13 @@ def test_progress_goes_to_standard_error_only_when_asked(capsys):
     assert (out, "100%" in errors) == ("", True)
 
 
-def test_the_marginal_s_is_printed_only_where_it_differs_enough_to_matter():
+def test_s_is_the_marginal_one_unless_another_is_asked_for():
     fit = ba.anova("breaks ~ wool * tension", ba.datasets.load("warpbreaks"), seed=1)
-    marginal = fit.summary(prob=0.8)[["s_marginal", "s_marginal_low", "s_marginal_high"]]
-    expected = np.quantile(fit.posterior.finite["marginal"], [0.5, 0.1, 0.9], axis=(0, 1))
-    np.testing.assert_allclose(marginal, expected.T)
-    assert fit.marginal_rows == ("wool", "tension")
-    assert "marginal s" in str(fit)
-    assert "marginal" not in str(ba.anova(SPLIT_PLOT, OATS, seed=1))
-    assert "marginal" not in str(ba.anova("yield ~ variety + nitrogen", OATS, seed=1))
+    for kind, asked in (("marginal", {}), ("projected", {"finite": "projected"})):
+        expected = np.quantile(fit.posterior.finite[kind], [0.5, 0.1, 0.9], axis=(0, 1))
+        found = fit.summary(prob=0.8, **asked)[["s", "s_low", "s_high"]]
+        np.testing.assert_allclose(found, expected.T)
+    assert "marginal" not in str(fit)
 
 
 def test_sigma_by_rows_share_out_the_residual_df():

@@ -83,7 +83,7 @@ def test_a_gauge_study_follows_from_its_mean_squares(analysis):
 def test_a_fit_works_draw_by_draw_on_sigma_or_s():
     data = simulated("20 days")
     fit = ba.anova("y ~ (1 | day / run)", data, seed=1)
-    for finite, draws in ((False, fit.posterior.sigma), (True, fit.posterior.finite["projected"])):
+    for finite, draws in ((False, fit.posterior.sigma), (True, fit.posterior.finite["marginal"])):
         day, run, noise = draws.reshape(-1, 3).T ** 2
         points = partial(np.quantile, q=[0.5, 0.025, 0.975])
         total = fit.precision(finite=finite).loc["total"]

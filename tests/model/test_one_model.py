@@ -96,7 +96,7 @@ def test_the_posterior_depends_on_neither_the_order_nor_the_origin(seed):
     first, second = analyses(seed, ba.anova)
     for ask in (
         lambda fit: fit.summary()[["s", "s_low", "s_high"]],
-        lambda fit: fit.summary("marginal")[["s", "s_low", "s_high"]],
+        lambda fit: fit.summary("projected")[["s", "s_low", "s_high"]],
         lambda fit: fit.summary()[["sigma", "sigma_low", "sigma_high"]].dropna(),
         lambda fit: fit.shares(),
         lambda fit: fit.means("a")[["estimate", "low", "high"]],

@@ -13,7 +13,7 @@ from bayesanova.api.cross_check import cross_check_sections
 from bayesanova.api.drawing import draw_display, draw_priors, require_sources
 from bayesanova.api.pictures import Pictures
 from bayesanova.api.reporting.report import Part, Report, tests_among
-from bayesanova.api.summary import marginal_rows, summary_table
+from bayesanova.api.summary import summary_table
 from bayesanova.errors import AnovaError
 from bayesanova.estimates.from_posterior import PosteriorEstimates
 from bayesanova.estimates.unpooled import held_batches
@@ -51,8 +51,7 @@ class BayesianReport(Report):
         super().__init__(fit, "Bayesian analysis of variance", method, pd.DataFrame)
         self.draws, self.posterior = draws, draws.posterior
         self._cross_check, self._counterpart = cross_check, counterpart
-        self.summary = summary_table(self.design, self.posterior, "projected", 0.95)
-        self.marginal_rows = marginal_rows(self.design, self.posterior)
+        self.summary = summary_table(self.design, self.posterior, "marginal", 0.95)
         self.shares = draws.shares(0.95)
         self.is_external = self.posterior.sampler == "external"
         self.held = () if self.is_external else held_batches(self.model)
@@ -69,8 +68,6 @@ class BayesianReport(Report):
             answers.UNPOOLED * bool(self.held and not pooled),
             self.treatments.key(),
             "s is the SD of a source's own levels, and σ that of new ones.",
-            "A marginal s includes the average of the source's interactions."
-            * any("marginal s" in answer.text for answer in self.answers),
         ]
         return " ".join(filter(None, sentences))
 
@@ -81,10 +78,7 @@ class BayesianReport(Report):
         return replace(test, figures=(*figures, *test.figures), size=size)
 
     def _s(self, name: str) -> str:
-        """The marginal s, which is the one that the classical table and the means bear out."""
-        row = self.summary.loc[name]
-        marginal = "marginal " * bool(row["s"] != row["s_marginal"])
-        return f"{marginal}s = {answers.estimate(row, 's_marginal')}"
+        return f"s = {answers.estimate(self.summary.loc[name], 's')}"
 
     @cached_property
     def tested(self) -> Pictures | None:
@@ -104,14 +98,14 @@ class BayesianReport(Report):
         if self.test_sections:
             yield Section(text=["The same formula without priors, for comparison."])
         yield from self.test_tables()
-        sections = cross_check_sections(self.model, self._cross_check(), self.marginal_rows)
+        sections = cross_check_sections(self.model, self._cross_check())
         title = "Cross-check: the classical and likelihood SDs beside the posterior"
         untitled = [replace(section, title=None) for section in sections]
         yield from [Folded(title, untitled)] if self.test_sections else untitled
 
     def variation(self) -> Iterator[Item]:
         self._answer_on_variation()
-        plot = partial(draw_display, self.model, self.posterior, "both", "projected", None)
+        plot = partial(draw_display, self.model, self.posterior, "both", "marginal", None)
         both = plot(None)
         description = "The SD of each source of variation, with its intervals"
         # On a phone the two panels share one axes, which makes each row taller.

@@ -34,10 +34,6 @@ _SHIFT = 0.11
 # Past this many rows the eye needs a line to follow each one across.
 _FEW_ROWS = 10
 _MARKS = {"reml": ("REML", "v", -1), "moments": ("moments", "^", 1)}
-_MARGINAL_EXPLAINED = (
-    "Gelman's s measures a row apart from its interactions; the marginal s adds their average, as "
-    "the classical table does."
-)
 
 
 @dataclass(frozen=True)
@@ -70,7 +66,6 @@ def display(
     *,
     finite: Floats | None = None,
     finite_name: str = "s",
-    marginal: Floats | None = None,
     sigma: Floats | None = None,
     marks: pd.DataFrame | None = None,
     ax: Target = None,
@@ -83,10 +78,7 @@ def display(
     scale = sources.factors[:, None]
     panels: dict[str, list[Series]] = {}
     if finite is not None:
-        beside = (
-            [] if marginal is None else [Series("marginal s", marginal * scale, style.RED, "s")]
-        )
-        panels[f"Finite population, {finite_name}"] = [Series(finite_name, finite * scale), *beside]
+        panels[f"Finite population, {finite_name}"] = [Series(finite_name, finite * scale)]
     if sigma is not None:
         panels["Superpopulation, σ"] = [Series("σ", sigma * scale, style.GREEN, "D")]
     every = [series for panel in panels.values() for series in panel]
@@ -112,7 +104,7 @@ def display(
         if axes is page.panels[-1]:
             keys |= _mark(axes, marks, heights[-1 if sigma is not None else 0], limit)
         style.name_axes(axes, x=axis)
-        has_legend = len(panel) > 1 or marginal is not None or not marks.empty
+        has_legend = len(panel) > 1 or not marks.empty
         axes.set_title(title, loc="left", pad=20 if has_legend else 6, **style.text(weight="bold"))
         if keys:
             style.legend(axes, keys)
@@ -120,7 +112,6 @@ def display(
         "s is the finite-population SD and σ the superpopulation SD." * ("" in panels),
         BARS_EXPLAINED,
         "An arrow gives the end of an interval that runs past the axis." * cut,
-        _MARGINAL_EXPLAINED * (marginal is not None and finite is not None),
         "A negative moment estimate is marked at zero." * bool((marks < 0).any(axis=None)),
         slopes_explained(sources.names, sources.units, "†"),
     )

@@ -37,7 +37,7 @@ def drawn(names, df, sigma, strata=None):
 def test_bars_are_the_summary(oats, finite):
     left, right = oats.plot(finite=finite).axes
     wide, narrow = oats.summary(finite), oats.summary(finite, prob=0.5)
-    name = "s" if finite == "projected" else f"{finite} s"
+    name = "s" if finite == "marginal" else f"{finite} s"
     for ax, gid, column in ((left, name, "s"), (right, "σ", "sigma")):
         limits = [f"{column}_low", f"{column}_high"]
         np.testing.assert_allclose(points(ax, f"{gid} point")[:, 0], wide[column])
@@ -80,16 +80,6 @@ def test_any_number_of_rows_and_length_of_name_is_legible(rows, length):
     figure = drawn(names, [1, *[3168] * (rows - 1)], [[1, 4, 7, 20, 512]] * rows)
     assert_legible(figure)
     assert len(set(row_names(figure.axes[0]))) == rows
-
-
-def test_the_marginal_s_stands_only_beside_rows_where_it_differs(oats):
-    fit = ba.anova("breaks ~ wool * tension", ba.datasets.load("warpbreaks"), seed=1)
-    figure = fit.plot()
-    shown = pd.Series(points(figure.axes[0], "marginal s point")[:, 0], fit.summary().index)
-    expected = fit.summary().loc[["wool", "tension"], "s_marginal"]
-    pd.testing.assert_series_equal(shown.dropna(), expected, check_names=False)
-    assert "apart from its interactions" in words(figure)
-    assert "marginal" not in words(fit.plot("super")) + words(oats.plot())
 
 
 def test_slopes_are_in_the_responses_units_and_say_so():

@@ -76,13 +76,13 @@ def test_it_needs_nothing_but_itself(page):
 def test_the_paragraphs_hold_the_fits_numbers(oats, page):
     prose = page_text(page).partition("We analysed")[2]
     summary, means = oats.summary(), oats.means("nitrogen")
-    s = interval(*summary.loc["nitrogen", ["s_marginal", "s_marginal_low", "s_marginal_high"]])
+    s = interval(*summary.loc["nitrogen", ["s", "s_low", "s_high"]])
     gap = interval(*-oats.contrasts("nitrogen").loc["0 - 0.6", ["estimate", "high", "low"]])
     residual = interval(*summary.loc["Residual", ["sigma", "sigma_low", "sigma_high"]])
     for expected in (
         "yield (72 observations)",
         f"scale {ba.datasets.load('oats')['yield'].std():.1f} for every standard deviation",
-        f"5 differed clearly (marginal s = {s}; F(3, 45) = 37.7, p < 0.0001)",
+        f"5 differed clearly (s = {s}; F(3, 45) = 37.7, p < 0.0001)",
         f"the residual (σ = {residual})",
         f"highest for nitrogen 0.6, at {interval(*means.loc['0.6', :'high'])}",
         f"a difference of {gap}",
