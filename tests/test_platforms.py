@@ -1,5 +1,6 @@
 """Narrow encodings, file permissions, other processes, and labels in any script."""
 
+import errno
 import io
 import os
 import pickle
@@ -18,7 +19,7 @@ import pytest
 from matplotlib import font_manager
 
 import bayesanova as ba
-from bayesanova.files import replacing
+from bayesanova.cli import main
 from bayesanova.tables.export import render_table
 from bayesanova.tables.fonts import fonts_for
 
@@ -50,20 +51,6 @@ def test_results_print_in_a_narrow_encoding(oats, encoding):
 
 
 @posix
-@pytest.mark.parametrize("mode", [0o600, 0o640, 0o664])
-def test_a_replaced_file_keeps_its_mode_and_is_private_meanwhile(tmp_path, mode):
-    target = tmp_path / "fit.nc"
-    target.write_text("old")
-    target.chmod(mode)
-    os.utime(target, (0, 0))
-    with replacing(target) as scratch:
-        scratch.write_text("new")
-        assert scratch.parent == tmp_path and stat.S_IMODE(scratch.stat().st_mode) == 0o600
-    assert (target.read_text(), stat.S_IMODE(target.stat().st_mode)) == ("new", mode)
-    assert target.stat().st_mtime > 0 and list(tmp_path.iterdir()) == [target]
-
-
-@posix
 def test_a_saved_fit_has_the_mode_of_a_new_file_or_of_the_old_one(oats):
     fit, path, other = ba.anova(FORMULA, oats, draws=10), Path("fit.nc"), Path("other")
     other.touch()
@@ -74,12 +61,16 @@ def test_a_saved_fit_has_the_mode_of_a_new_file_or_of_the_old_one(oats):
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
 
 
-def test_a_failed_write_leaves_the_old_file_alone(tmp_path):
-    target = tmp_path / "page.html"
-    target.write_text("old")
-    with pytest.raises(ZeroDivisionError), replacing(target) as scratch:
-        scratch.write_text(f"{1 / 0}")
-    assert target.read_text() == "old" and list(tmp_path.iterdir()) == [target]
+@pytest.mark.parametrize("code", [errno.EPIPE, errno.EINVAL], ids=["POSIX", "Windows"])
+def test_files_are_written_after_the_reader_of_a_pipe_has_gone(oats, code):
+    class Closed(io.FileIO):
+        def write(self, _):
+            raise OSError(code, os.strerror(code))
+
+    oats.to_csv("oats.csv")
+    with Closed("pipe", "w") as pipe, redirect_stdout(pipe):
+        assert main(["fit", "oats.csv", FORMULA, "--draws", "10", "--save", "fit.nc"]) == 0
+    assert Path("fit.nc").exists()
 
 
 def test_a_fit_can_be_pickled_after_its_pymc_model_is_built(oats):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 import sys
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from bayesanova.errors import AnovaError
-from bayesanova.files import replacing
+from bayesanova.files import write_whole
 from bayesanova.notes import Note
 from bayesanova.tables.export import render_table
 from bayesanova.tables.grid import printable
@@ -74,7 +75,10 @@ def _write(text: str, stream: TextIO) -> None:
     try:
         if text:
             print(text, file=stream, flush=True)
-    except BrokenPipeError:
+    except OSError as error:
+        # Windows calls a write to a closed pipe invalid.
+        if not isinstance(error, BrokenPipeError) and error.errno != errno.EINVAL:
+            raise
         # The reader has gone, as `head` does, but any files that were asked for are still wanted.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
@@ -115,8 +119,10 @@ def write_picture(path: Path, draw: Callable[[], Figure]) -> None:
     """Draw without a window, and say where the picture went."""
     from bayesanova.output.plots.canvas import offscreen
 
-    with offscreen(), replacing(path) as scratch:
-        draw().savefig(scratch, dpi=150)
+    picture = io.BytesIO()
+    with offscreen():
+        draw().savefig(picture, format=path.suffix[1:].lower(), dpi=150)
+    write_whole(path, picture.getvalue)
     remark(f"Wrote {path}")
 
 

@@ -4,6 +4,7 @@ The file holds the data, the model as it was resolved, and the draws. Draws are 
 by row name and level label, so that no internal order is relied on.
 """
 
+import io
 import json
 import zlib
 from collections.abc import Mapping, Sequence
@@ -20,7 +21,7 @@ from numpy.typing import NDArray
 
 from bayesanova import __version__
 from bayesanova.errors import AnovaError
-from bayesanova.files import replacing
+from bayesanova.files import write_whole
 from bayesanova.io.table import Column, Rows, Table
 from bayesanova.model.model import Model
 from bayesanova.notes import Note
@@ -54,16 +55,21 @@ def save(model: Model, posterior: Posterior, path: str | PathLike[str]) -> None:
         {name: (f"{name}_byte", np.frombuffer(part, np.uint8)) for name, part in parts.items()}
     )
     tree.attrs = {"bayesanova_format": FORMAT, "bayesanova_version": __version__}
-    with replacing(path) as scratch:
-        try:
-            tree.to_netcdf(scratch, engine="h5netcdf")
-        except ValueError as error:
-            raise AnovaError(
-                f"netCDF cannot hold one of the fit's names or labels ({error}). Rename it."
-            ) from error
-        with scratch.open("r+b") as file:
-            checksum = _checksum(file, scratch.stat().st_size)
-            file.write(_SEAL + checksum)
+    write_whole(path, lambda: _sealed(tree))
+
+
+def _sealed(tree: xr.DataTree) -> bytes:
+    file = io.BytesIO()
+    try:
+        tree.to_netcdf(file, engine="h5netcdf")
+    except ValueError as error:
+        raise AnovaError(
+            f"netCDF cannot hold one of the fit's names or labels ({error}). Rename it."
+        ) from error
+    length = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    file.write(_SEAL + _checksum(file, length))
+    return file.getvalue()
 
 
 def _describe(model: Model, posterior: Posterior) -> dict[str, Any]:

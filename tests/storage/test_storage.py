@@ -187,17 +187,25 @@ def test_a_prior_that_cannot_be_named_or_has_changed_its_meaning_is_refused():
         records.from_record(record | {"parameters": [4.0]})
 
 
-def test_a_failed_save_leaves_the_old_file_alone(saved, monkeypatch):
-    def fill_the_disk(_, scratch, **__):
-        scratch.write_bytes(b"half")
-        raise OSError(28, "No space left on device")
-
-    before, fit = saved.read_bytes(), ba.load(saved)
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
-    with pytest.raises(ba.AnovaError, match="No space"):
-        fit.save(saved)
-    assert saved.read_bytes() == before
-    assert list(saved.parent.iterdir()) == [saved]
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+def test_a_save_without_room_spares_the_old_file_the_fit_and_the_process(saved):
+    script = """
+import gc, os, resource, sys, bayesanova as ba
+fit, size = ba.load(sys.argv[1]), os.path.getsize(sys.argv[1])
+for room in (size - 1, size // 2, 100):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+    try:
+        fit.save(sys.argv[1])
+    except ba.AnovaError as error:
+        print(error)
+    gc.collect()
+print(len(fit.summary()))
+"""
+    before = saved.read_bytes()
+    done = subprocess.run([sys.executable, "-Bc", script, saved], capture_output=True, text=True)
+    refusal = f"Cannot write '{saved}': File too large. Make room for it, or choose another disk.\n"
+    assert (done.returncode, done.stdout, done.stderr) == (0, 3 * refusal + "3\n", "")
+    assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
 
 
 def blank_the_string_heap(content, _):
