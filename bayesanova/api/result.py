@@ -46,7 +46,7 @@ class Result(Printable, ABC):
         """The posterior draws or the likelihood solution behind every method here."""
 
     def _estimates_for(self, pooled: bool) -> Estimates:
-        """What means, contrasts and coefficients are taken from."""
+        """What every estimate of a mean, an effect or a row is taken from."""
         if pooled:
             raise AnovaError(
                 "Only a Bayesian fit can pool fixed terms. Use anova(), or make the term random."
@@ -202,7 +202,7 @@ class Result(Printable, ABC):
         return coefficients(self._estimates_for(pooled), prob)
 
     @tabular
-    def effects(self, term: str, *, prob: float = 0.95) -> pd.DataFrame:
+    def effects(self, term: str, *, prob: float = 0.95, pooled: bool = False) -> pd.DataFrame:
         """A batch's levels: a random batch's coefficients, or a fixed one's sum-to-zero effects.
 
         >>> import bayesanova as ba
@@ -212,7 +212,7 @@ class Result(Printable, ABC):
         """
         from bayesanova.estimates.means import effects
 
-        return effects(self.estimates, term, prob)
+        return effects(self._estimates_for(pooled), term, prob)
 
     @tabular
     def reliability(
@@ -223,7 +223,8 @@ class Result(Printable, ABC):
         `n={"rater": 3}` is the number of levels averaged over, "Residual" counts replicates, and
         `n=1` is a single observation. Lists of numbers give a D-study. By default it is this
         study's own, which for an unbalanced trial is Cullis's heritability. On a Bayesian fit,
-        `finite=True` takes s for σ.
+        `finite=True` takes s for σ. A row such as "cond|id" as the unit gives the reliability of
+        that effect.
 
         >>> import bayesanova as ba
         >>> plates = ba.datasets.load("penicillin")
@@ -251,7 +252,7 @@ class Result(Printable, ABC):
     @tabular
     def gauge(
         self,
-        part: str,
+        part: str | Sequence[str],
         tolerance: float | tuple[float, float] | None = None,
         *,
         finite: bool = False,
@@ -259,6 +260,7 @@ class Result(Printable, ABC):
     ) -> pd.DataFrame:
         """A gauge study's SDs, their percent of the total, and the number of distinct categories.
 
+        `part` names the batch of parts, or lists several whose variation is the parts'.
         `tolerance`, a width or a (low, high) pair, adds six SDs as a percent of it.
 
         >>> import bayesanova as ba
@@ -271,7 +273,7 @@ class Result(Printable, ABC):
 
         return gauge(self.design, self._variances_for(finite), part, tolerance, prob)
 
-    def fitted(self, scale: str = "response") -> pd.Series:
+    def fitted(self, scale: str = "response", *, pooled: bool = False) -> pd.Series:
         """Each input row's fitted mean, with all its effects; NaN for a row that was dropped.
 
         >>> import bayesanova as ba
@@ -281,9 +283,9 @@ class Result(Printable, ABC):
         """
         from bayesanova.estimates.predictions import fitted
 
-        return fitted(self.estimates, scale)
+        return fitted(self._estimates_for(pooled), scale)
 
-    def residuals(self, kind: str = "response") -> pd.Series:
+    def residuals(self, kind: str = "response", *, pooled: bool = False) -> pd.Series:
         """Each input row's observed value less its fitted one; NaN for a row that was dropped.
 
         "model" residuals leave a transformation such as `log(y)` in place, "pearson" ones are
@@ -296,7 +298,7 @@ class Result(Printable, ABC):
         """
         from bayesanova.estimates.predictions import residuals
 
-        return residuals(self.estimates, kind)
+        return residuals(self._estimates_for(pooled), kind)
 
     @tabular
     def predict(
@@ -307,11 +309,13 @@ class Result(Printable, ABC):
         observation: bool = False,
         scale: str = "response",
         prob: float = 0.95,
+        pooled: bool = False,
     ) -> pd.DataFrame:
         """The mean for each row of `data`, or with `observation=True` a new observation there.
 
         Levels are matched by label. One that the fit has not seen is an error unless
         `new_levels=True`, which draws it from its batch. Without `data`, the fit's own rows.
+        As in `means`, fixed terms are unpooled, so a new level of one needs `pooled=True`.
 
         >>> import bayesanova as ba
         >>> fit = ba.classical_anova("y ~ g", {"g": list("aabb"), "y": [1, 3, 5, 9]})
@@ -320,10 +324,12 @@ class Result(Printable, ABC):
         """
         from bayesanova.estimates.predictions import predict
 
-        return predict(self.estimates, data, new_levels, observation, scale, prob)
+        return predict(self._estimates_for(pooled), data, new_levels, observation, scale, prob)
 
     @tabular
-    def simulate(self, count: int = 20, scale: str = "response") -> pd.DataFrame:
+    def simulate(
+        self, count: int = 20, scale: str = "response", *, pooled: bool = False
+    ) -> pd.DataFrame:
         """Responses simulated from the fit for the levels at hand, one data set in each column.
 
         >>> import bayesanova as ba
@@ -333,7 +339,7 @@ class Result(Printable, ABC):
         """
         from bayesanova.estimates.predictions import simulate
 
-        return simulate(self.estimates, count, scale)
+        return simulate(self._estimates_for(pooled), count, scale)
 
     def check(self) -> Findings:
         """What the model fails to reproduce, as sentences with remedies; empty when all is well.

@@ -160,7 +160,7 @@ def _cross_check(result: ba.Fit) -> list[Section]:
     from bayesanova.api.cross_check import cross_check_sections
 
     try:
-        return cross_check_sections(result.model, result.cross_check(), result.marginal_rows)
+        return cross_check_sections(result.model, result.cross_check())
     except AnovaError as error:
         return [Section(notes=[Note("no-cross-check", f"The cross-check is left out. {error}")])]
 

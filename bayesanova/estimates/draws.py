@@ -67,7 +67,12 @@ def mean_draws(estimates: Estimates, term: Names, by: Names, at: Settings, scale
 
 
 def ranks(
-    estimates: "PosteriorEstimates", term: Names, by: Names, at: Settings, prob: float
+    estimates: "PosteriorEstimates",
+    term: Names,
+    by: Names,
+    at: Settings,
+    prob: float,
+    scale: str = "response",
 ) -> pd.DataFrame:
     """See `Fit.ranks`."""
     points = [0.5, tail_of(prob), 1 - tail_of(prob)]

@@ -282,12 +282,13 @@ class PosteriorEstimates(Estimates):
         used = self._used(len(rows))
         values, rng, family = self._evaluator(rows, used), self.rng("observe"), self.model.family
         sd, params = self._residual_sd[used].T, self._params[:, used]
+        missing = self.missing(rows)[:, None]
 
         def observations(run: slice) -> Floats:
             eta, size = values(run) + new.offset[run, None], new.size[run, None]
             own = family.on_rows(run, new.inflation)
-            drawn = own.draw(rng, eta, size, sd[new.residual[run]], params)
-            return np.asarray(family.per_trial(drawn, size), dtype=np.float64)
+            drawn = own.draw(rng, eta * ~missing[run], size, sd[new.residual[run]], params)
+            return np.where(missing[run], np.nan, family.per_trial(drawn, size))
 
         return self._noted(
             interval_table(map(observations, row_runs(len(rows), len(used))), prob), used

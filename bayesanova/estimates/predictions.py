@@ -89,6 +89,7 @@ def predict(
     aligned = pd.DataFrame(values, by_category(model, wide.index, curves), table.columns)
     aligned.attrs = table.attrs
     notes = [
+        *estimates.pooling_notes(),
         *_incomplete_notes(design, new, is_own=data is None),
         *_row_notes(design, new, table[:: len(curves) or 1]),
         *(_marginal_notes(design) if observation else ()),
@@ -151,7 +152,8 @@ def _row_notes(design: Design, new: NewRows, table: pd.DataFrame) -> list[Note]:
     if missing := int(table["estimate"].isna().sum()):
         text = (
             f"The fixed terms cannot estimate {missing:,} of the rows, which are left missing. A "
-            "new level or an empty cell can be predicted only from a random or a Bayesian batch."
+            "new level or an empty cell can be predicted only from a random batch, or by a "
+            "Bayesian fit with pooled=True."
         )
         notes.append(Note("not-estimable", text, serious=True))
     return notes

@@ -9,7 +9,7 @@ import numpy as np
 from bayesanova.arrays import Floats, Ints
 from bayesanova.design.terms import Term
 from bayesanova.estimates.base import Estimates
-from bayesanova.estimates.means import effects as pooled_effects
+from bayesanova.estimates.means import effects as fitted_effects
 from bayesanova.linalg.indicators import Indicators, parents
 from bayesanova.model.families.continuous import Gaussian
 from bayesanova.model.model import Model
@@ -65,7 +65,7 @@ def raw_effects(estimates: Estimates, term: Term) -> Floats:
     inside = [other for other in random if term.name in other.within]
     rest, centred = estimates.eta, estimates.centred
     for other in (*together, *inside):
-        fitted = pooled_effects(estimates, other.name, 0.95)["estimate"].to_numpy()
+        fitted = fitted_effects(estimates, other.name, 0.95)["estimate"].to_numpy()
         rest = rest - other.columns(centred).times(np.nan_to_num(fitted))
     return unpooled_effects(estimates.model, together, rest, centred, estimates.noise[1])[:, 0]
 

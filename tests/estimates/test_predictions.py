@@ -61,10 +61,35 @@ def test_a_new_level_must_be_asked_for_and_widens_the_interval(result):
     pd.testing.assert_frame_equal(table, result.predict(new, new_levels=True))
 
 
-def test_a_new_fixed_level_is_not_invented(data):
-    new = {"block": ["I"], "variety": ["Novel"], "nitrogen": [0]}
+@pytest.mark.parametrize("observation", [False, True])
+def test_a_new_fixed_level_is_not_invented(result, observation):
+    new = {"block": ["I", "I"], "variety": ["Novel", "Victory"], "nitrogen": [0, 0]}
     with pytest.warns(ba.AnovaWarning, match="cannot estimate"):
-        assert ba.mixed_model(OATS, data).predict(new, new_levels=True)["estimate"].isna().all()
+        table = result.predict(new, new_levels=True, observation=observation)
+    assert table["estimate"].isna().tolist() == [True, False]
+    if isinstance(result, ba.Fit):
+        assert result.predict(new, new_levels=True, pooled=True).notna().all(axis=None)
+
+
+def test_a_level_that_stands_out_has_one_estimate():
+    level = np.repeat(list("abcdefghijklmnopqrst"), 3)
+    y = np.random.default_rng(1).normal(3 * (level == "t"))
+    fit = ba.anova("y ~ level", {"level": level, "y": y}, seed=1)
+    for pooled in (False, True):
+        mean, grand = (
+            fit.means(term, pooled=pooled)["estimate"].iloc[-1] for term in ("level", "Intercept")
+        )
+        assert (abs(mean - y[-3:].mean()) < 0.05) != pooled
+        assert fit.predict({"level": ["t"]}, pooled=pooled)["estimate"].item() == pytest.approx(
+            mean
+        )
+        assert fit.fitted(pooled=pooled).iloc[-1] == pytest.approx(mean)
+        assert fit.residuals(pooled=pooled).iloc[-1] == pytest.approx(y[-1] - mean)
+        effect = fit.effects("level", pooled=pooled)["estimate"].iloc[-1]
+        assert effect == pytest.approx(mean - grand, abs=0.02)
+        assert fit.simulate(500, pooled=pooled)[-3:].mean(axis=None) == pytest.approx(
+            mean, abs=0.15
+        )
 
 
 def test_a_new_combination_of_known_levels_is_a_new_level(data):
@@ -114,7 +139,7 @@ def test_counts_take_their_offset_from_the_new_rows(analysis):
     table = {"g": g, "hours": hours, "y": rng.poisson(hours * np.where(g == "a", 2, 5))}
     options = {"seed": 1} if analysis is ba.anova else {}
     fit = analysis("y ~ g + offset(log(hours))", table, family="poisson", **options)
-    rate = fit.means("g", pooled=analysis is ba.anova).loc["b", "estimate"]
+    rate = fit.means("g").loc["b", "estimate"]
     assert rate == pytest.approx(5, rel=0.03)
     new = {"g": ["b", "b"], "hours": [1, 10]}
     assert fit.predict(new)["estimate"].tolist() == pytest.approx([rate, 10 * rate])
@@ -155,7 +180,7 @@ def test_a_large_table_uses_fewer_draws_and_says_so(data, monkeypatch):
     monkeypatch.setattr(scales, "_VALUES", 1)
     monkeypatch.setattr(scales, "_VALUES_AT_ONCE", 4000)
     quick = fit.predict(data)
-    assert [note.code for note in quick.attrs["notes"]] == ["fewer-draws"]
+    assert [note.code for note in quick.attrs["notes"]] == ["unpooled", "fewer-draws"]
     errors = (quick - exact).to_numpy() / (exact["high"] - exact["low"]).to_numpy()[:, None]
     assert np.abs(errors).max() < 0.13
     assert fit.fitted().iloc[0] == pytest.approx(quick["estimate"].iloc[0])

@@ -223,16 +223,17 @@ def numbers(fit, new):
     design = fit.design
     # The first release had only hierarchical estimates, and so no such argument.
     pooled = {"pooled": True} if "pooled" in inspect.signature(fit.means).parameters else {}
+    by_row = pooled if "pooled" in inspect.signature(fit.predict).parameters else {}
     asked = {
         "summary": fit.summary,
         "marginal": lambda: fit.summary("marginal"),
         "design": lambda: design.table[["levels", "role", "within"]],
         "coefficients": lambda: fit.coefficients(**pooled),
-        "fitted": lambda: fit.fitted().to_frame("fitted"),
-        "predict": lambda: fit.predict(new or None),
+        "fitted": lambda: fit.fitted(**by_row).to_frame("fitted"),
+        "predict": lambda: fit.predict(new or None, **by_row),
     }
     for term in design.batches:
-        asked[f"effects {term.name}"] = lambda name=term.name: fit.effects(name)
+        asked[f"effects {term.name}"] = lambda name=term.name: fit.effects(name, **by_row)
     for term in [term for term in design.batches if not term.covariates][:2]:
         asked[f"means {term.name}"] = lambda name=term.name: fit.means(name, **pooled)
         asked[f"contrasts {term.name}"] = lambda name=term.name: fit.contrasts(name, **pooled)
