@@ -27,7 +27,7 @@ from bayesanova.model.model import Model
 from bayesanova.notes import Note
 from bayesanova.posterior import trace
 from bayesanova.posterior.draws import Posterior
-from bayesanova.posterior.variables import FINITE_NAMES, ModelVariables
+from bayesanova.posterior.variables import ModelVariables
 from bayesanova.storage.format_1.model import migrate
 from bayesanova.storage.records import from_records, to_records
 
@@ -160,7 +160,7 @@ def _posterior(model: Model, tree: xr.DataTree, facts: dict[str, Any]) -> Poster
     sigma = trace.labelled(draws["sigma"], rows)
     return Posterior(
         sigma=sigma,
-        finite={kind: trace.labelled(draws[name], rows) for kind, name in FINITE_NAMES.items()},
+        finite=trace.read_finite(model, draws),
         coefficients=trace.read_coefficients(model, complete, facts["variables"]),
         sampler=facts["sampler"],
         seed=facts["seed"],
