@@ -18,6 +18,7 @@ from bayesanova.design.new_rows import NewRows
 from bayesanova.errors import listed
 from bayesanova.estimates.combinations import LinearFunctions
 from bayesanova.estimates.comparisons import Comparisons
+from bayesanova.estimates.grid import Grid, Names, Settings, reference_grid
 from bayesanova.estimates.population import Population
 from bayesanova.estimates.scales import Curve, Transform, untransform
 from bayesanova.model.model import Model
@@ -79,6 +80,15 @@ class Estimates(ABC):
     @cached_property
     def nesting(self) -> Nesting:
         return Nesting(self.design)
+
+    def about(self, factors: Collection[str]) -> "Estimates":
+        """The estimates for a question that keeps these factors, and averages over the rest."""
+        return self
+
+    def on_grid(self, term: Names, by: Names, at: Settings) -> tuple["Estimates", Grid]:
+        """A question's reference grid, and the estimates that answer it."""
+        grid = reference_grid(self.nesting, term, by, at)
+        return self.about([name for name in grid.cells.codes if name not in grid.numbers]), grid
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A fresh stream that depends only on the fit's seed and on what it is for."""

@@ -38,7 +38,6 @@ from bayesanova.estimates.grid import (
     Settings,
     marginal_means,
     marginal_slopes,
-    reference_grid,
     split_term,
 )
 from bayesanova.estimates.means import NO_ADJUSTMENT, averaging_notes
@@ -68,6 +67,7 @@ class Request:
 class _Question(NamedTuple):
     """What is compared with what, and the ways from the link scale before and after comparing."""
 
+    estimates: Estimates
     grid: Grid
     rows: LinearFunctions
     comparisons: Comparisons
@@ -82,7 +82,8 @@ def contrasts(
     estimates: Estimates, term: Names, by: Names, at: Settings, request: Request, test_p: TestP
 ) -> pd.DataFrame:
     """See `Result.contrasts`."""
-    grid, rows, comparisons, index, back, ratio, slope, own = _ask(estimates, term, by, at, request)
+    asked = _ask(estimates, term, by, at, request)
+    estimates, grid, rows, comparisons, index, back, ratio, slope, own = asked
     factors = [factor.name for factor in grid.term]
     adjust, pooled = adjustment(request.adjust, comparisons.kind), estimates.pools(factors)
     comparisons = replace(
@@ -112,7 +113,8 @@ def contrast_draws(
     estimates: Estimates, term: Names, by: Names, at: Settings, request: Request
 ) -> Any:
     """`contrasts` as a `DataArray` of draws."""
-    posterior, asked = with_draws(estimates, "draws=True"), _ask(estimates, term, by, at, request)
+    asked = _ask(estimates, term, by, at, request)
+    posterior = with_draws(asked.estimates, "draws=True")
     weights = asked.comparisons.weights
     if curves := category_curves(estimates.model, request.scale):
         require_room(max(weights.shape) * len(curves), posterior.draw_count)
@@ -133,7 +135,7 @@ def _ask(estimates: Estimates, term: Names, by: Names, at: Settings, request: Re
     back = None if scale in ("link", "ratio") else scales.to_response(estimates.model)
     ratio = scales.to_ratio(estimates.model) if scale == "ratio" else None
     term, slope = _term_and_slope(estimates.design, term, at, request.slope)
-    grid = reference_grid(estimates.nesting, term, by, at)
+    estimates, grid = estimates.on_grid(term, by, at)
     comparisons, names, notes = _comparisons(grid, request, "/" if ratio else "-")
     require_in_count_part(estimates.design, [factor.name for factor in grid.term], scale)
     if slope is None:
@@ -153,7 +155,7 @@ def _ask(estimates: Estimates, term: Names, by: Names, at: Settings, request: Re
             text += " To compare means, give it values with at=."
         notes.append(Note("slopes-compared", text))
     index = grid.index(names, comparisons.first)
-    return _Question(grid, rows, comparisons, index, back, ratio, slope, notes)
+    return _Question(estimates, grid, rows, comparisons, index, back, ratio, slope, notes)
 
 
 def _term_and_slope(

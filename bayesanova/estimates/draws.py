@@ -11,7 +11,7 @@ from bayesanova.arrays import Floats
 from bayesanova.errors import AnovaError
 from bayesanova.estimates.base import Estimates, with_notes
 from bayesanova.estimates.categories import by_category, category_curves
-from bayesanova.estimates.grid import Names, Settings, marginal_means, reference_grid
+from bayesanova.estimates.grid import Names, Settings, marginal_means
 from bayesanova.estimates.means import averaging_notes
 from bayesanova.estimates.population import population_of
 from bayesanova.estimates.scales import INTERVAL_COLUMNS, mean_scale, require_room
@@ -50,9 +50,9 @@ def labelled_draws(estimates: "PosteriorEstimates", draws: Floats, index: pd.Ind
 
 def mean_draws(estimates: Estimates, term: Names, by: Names, at: Settings, scale: str) -> Any:
     """`means` as a `DataArray` of draws."""
+    estimates, grid = estimates.on_grid(term, by, at)
     posterior = with_draws(estimates, "draws=True")
     back, is_population = mean_scale(estimates.model, scale)
-    grid = reference_grid(estimates.nesting, term, by, at)
     rows = marginal_means(estimates.nesting, grid, estimates.centred)
     rows = with_zeros(estimates.nesting, grid, rows, scale)
     random = population_of(estimates.model, grid, estimates.centred) if is_population else None
@@ -76,7 +76,8 @@ def ranks(
 ) -> pd.DataFrame:
     """See `Fit.ranks`."""
     points = [0.5, tail_of(prob), 1 - tail_of(prob)]
-    grid = reference_grid(estimates.nesting, term, by, at)
+    asked, grid = estimates.on_grid(term, by, at)
+    estimates = with_draws(asked, "ranks")
     rows = marginal_means(estimates.nesting, grid, estimates.centred)
     draws = estimates.draws(with_zeros(estimates.nesting, grid, rows, "response"), thinned=True)
     known = np.flatnonzero(~np.isnan(draws[:, 0]))

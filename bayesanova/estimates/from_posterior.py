@@ -51,7 +51,10 @@ class PosteriorEstimates(Estimates):
 
     def __init__(self, model: Model, posterior: Posterior) -> None:
         self.model, self.posterior, self.seed = model, posterior, posterior.seed
-        self._coefficients = posterior.coefficients.reshape(-1, self.design.coefficient_count)
+
+    @cached_property
+    def _coefficients(self) -> Floats:
+        return self.posterior.coefficients.reshape(-1, self.design.coefficient_count)
 
     def shares(self, prob: float = 0.95) -> pd.DataFrame:
         """Each row's share of the variation among the levels at hand."""

@@ -80,7 +80,7 @@ def means(
     curves = category_curves(estimates.model, scale)
     back, is_population = mean_scale(estimates.model, scale)
     method, direction = adjustment(adjust, "pairs"), _direction(sort)
-    grid = reference_grid(estimates.nesting, term, by, at)
+    estimates, grid = estimates.on_grid(term, by, at)
     rows = marginal_means(estimates.nesting, grid, estimates.centred)
     rows = with_zeros(estimates.nesting, grid, rows, scale)
     table = estimates.summarise(rows, prob)
@@ -210,7 +210,7 @@ def slopes(estimates: Estimates, name: str, by: Names, at: Settings, prob: float
     nesting = estimates.nesting
     # The last of the factors that tell the rows apart stands as the term, to label them.
     apart = [factor.name for factor in reference_grid(nesting, None, by, at).by]
-    grid = reference_grid(nesting, apart[-1:], apart[:-1], at)
+    estimates, grid = estimates.on_grid(apart[-1:], apart[:-1], at)
     rows = marginal_slopes(nesting, grid, estimates.centred, name)
     each = np.arange(len(rows))
     singly = Comparisons("custom", sparse([Indicators(each, len(rows))]), each, each, adjust="none")
@@ -292,7 +292,7 @@ def _clarity(estimates: Estimates, term: Term) -> float:
 
 def coefficients(estimates: Estimates, prob: float) -> pd.DataFrame:
     """See `Result.coefficients`."""
-    design = estimates.design
+    design, estimates = estimates.design, estimates.about(())
     names = pd.Index([INTERCEPT, *(term.name for term in design.covariate_terms)], name="source")
     # Which covariates each row is the slope of; the intercept is the slope of none.
     slopes = [frozenset(), *(frozenset(term.covariates) for term in design.covariate_terms)]
@@ -315,6 +315,7 @@ def effects(estimates: Estimates, name: str, prob: float) -> pd.DataFrame:
     term = design.term(name)
     if not term.is_batch:
         return coefficients(estimates, prob).loc[[term.name]]
+    estimates = estimates.about(_set_by(estimates.nesting, term))
     if term.random:
         rows = own_effects(design, term)
     else:

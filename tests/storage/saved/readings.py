@@ -225,7 +225,7 @@ def numbers(fit, new):
     pooled = {"pooled": True} if "pooled" in inspect.signature(fit.means).parameters else {}
     by_row = pooled if "pooled" in inspect.signature(fit.predict).parameters else {}
     asked = {
-        "summary": fit.summary,
+        "summary": lambda: fit.summary("projected"),
         "marginal": lambda: fit.summary("marginal"),
         "design": lambda: design.table[["levels", "role", "within"]],
         "coefficients": lambda: fit.coefficients(**pooled),
