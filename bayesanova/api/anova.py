@@ -36,6 +36,7 @@ def anova(
     levels: Sequence[object] | None = None,
     zero_inflation: str | None = None,
     frequencies: str | None = None,
+    untreated: object = None,
     sheet: str | int | None = None,
     missing: Sequence[str] | None = None,
 ) -> Fit:
@@ -56,6 +57,7 @@ def anova(
     event:    the label of a binomial response that counts as a success.
     levels:   the categories of an ordinal response, lowest first, if they have no order yet.
     frequencies: a column that says how many rows each row stands for.
+    untreated: the label of a control, or several, at a dose that the treatments also have.
     sheet:    the sheet of a workbook.
     missing:  the cell texts that mean a missing value, in place of the usual ones.
 
@@ -79,6 +81,7 @@ def anova(
         levels=levels,
         zero_inflation=zero_inflation,
         frequencies=frequencies,
+        untreated=untreated,
         sheet=sheet,
         missing=missing,
     )
@@ -102,7 +105,7 @@ def build_model(formula: str, data: Any, *, priors: Priors = None, **options: An
     """The `pymc.Model` that `anova` samples, to inspect or extend.
 
     `options` are those of `anova` that shape the model: `family`, `weights`, `sigma_by`, `random`,
-    `event`, `levels`, `zero_inflation`, `frequencies`, `sheet` and `missing`.
+    `event`, `levels`, `zero_inflation`, `frequencies`, `untreated`, `sheet` and `missing`.
 
     >>> import bayesanova as ba
     >>> model = ba.build_model("yield ~ (1 | batch)", ba.datasets.load("dyestuff"))

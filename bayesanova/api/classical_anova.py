@@ -46,6 +46,7 @@ def classical_anova(
     random: Sequence[str] | None = None,
     weights: str | None = None,
     frequencies: str | None = None,
+    untreated: object = None,
     sheet: str | int | None = None,
     missing: Sequence[str] | None = None,
 ) -> ClassicalAnova:
@@ -66,6 +67,7 @@ def classical_anova(
         random=random,
         weights=weights,
         frequencies=frequencies,
+        untreated=untreated,
         sheet=sheet,
         missing=missing,
     )

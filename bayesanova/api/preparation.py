@@ -26,6 +26,7 @@ def describe(
     levels: Sequence[object] | None = None,
     zero_inflation: str | None = None,
     frequencies: str | None = None,
+    untreated: object = None,
     sheet: str | int | None = None,
     missing: Sequence[str] | None = None,
 ) -> DescribedDesign:
@@ -46,6 +47,7 @@ def describe(
         levels=levels,
         zero_inflation=zero_inflation,
         frequencies=frequencies,
+        untreated=untreated,
         sheet=sheet,
         missing=missing,
     )
@@ -64,12 +66,13 @@ def prepare(
     levels: Sequence[object] | None = None,
     zero_inflation: str | None = None,
     frequencies: str | None = None,
+    untreated: object = None,
     sheet: str | int | None = None,
     missing: Sequence[str] | None = None,
 ) -> Design:
     """Build the design from the public functions' arguments, and raise its serious notes."""
     options = options_from(
-        family, random, weights, sigma_by, event, levels, zero_inflation, frequencies
+        family, random, weights, sigma_by, event, levels, zero_inflation, frequencies, untreated
     )
     model = read_model(formula, data, options, sheet=sheet, missing=missing)
     design = model.design
@@ -87,6 +90,7 @@ def options_from(
     levels: Sequence[object] | None,
     zero_inflation: str | None,
     frequencies: str | None,
+    untreated: object = None,
 ) -> Options:
     try:
         names = None if random is None else (random,) if isinstance(random, str) else tuple(random)
@@ -97,9 +101,27 @@ def options_from(
         raise AnovaError(f"levels= takes a list of categories, lowest first, not {levels!r}.")
     categories = None if levels is None else tuple(map(str, levels))
     success = None if event is None else str(event)
+    controls = as_texts(untreated)
     return Options(
-        family, factors, weights, sigma_by, success, categories, zero_inflation, frequencies
+        family,
+        factors,
+        weights,
+        sigma_by,
+        success,
+        categories,
+        zero_inflation,
+        frequencies,
+        controls,
     )
+
+
+def as_texts(given: object) -> tuple[str, ...] | None:
+    """An option that takes one name or label, or a list of them."""
+    if given is None:
+        return None
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return (str(given),)
+    return tuple(map(str, given))
 
 
 def response_notes(model: Model, analysis: str) -> tuple[Note, ...]:

@@ -94,7 +94,8 @@ def build_design(
     terms = noted(pruning.merge_repeats(terms, written, all_fixed=options.random == ()))
     if not written.has_intercept:
         _require_constant(terms, covariates)
-    terms = centre_slopes(noted(pruning.count_df(add_control_rows(terms))))
+    terms = add_control_rows(terms, options.untreated or ())
+    terms = centre_slopes(noted(pruning.count_df(terms)))
     repeated = None
     if written.covariance is not None:
         repeated, remarks = read_repeated(written.covariance, family, variables)

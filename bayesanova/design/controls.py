@@ -13,25 +13,29 @@ import numpy as np
 
 from bayesanova.arrays import Bools, Ints
 from bayesanova.design.terms import Factor, Term, lies_within
+from bayesanova.errors import AnovaError, listed
 from bayesanova.linalg.indicators import Indicators, cross
 
 _NAME = "control vs treated"
 _MOST_CELLS = 100_000
-# A control at one of the treatments' doses looks like missing cells, but for these labels.
-_CONTROLS = ("control", "ctl", "ctrl", "check", "untreated", "placebo", "vehicle", "sham", "none")
-_NO_DOSE = ("0", "0.0", "zero", "none", "nil", "no", *_CONTROLS)
 
 
-def add_control_rows(terms: Sequence[Term]) -> list[Term]:
-    """The terms, with the comparison that two of them share given to a row ahead of both."""
+def add_control_rows(terms: Sequence[Term], untreated: Sequence[str] = ()) -> list[Term]:
+    """The terms, with the comparison that two of them share given to a row ahead of both.
+
+    A control at one of the treatments' doses looks like lost cells, unless it is `untreated`.
+    """
     result = list(terms)
     fixed = [term for term in terms if not term.random]
     mains = [t.factors[0] for t in fixed if len(t.factors) == 1 and not t.covariates]
     known = list(mains)
+    unmet = set(untreated)
     for a, b in combinations(mains, 2):
         interact = any({a, b} <= set(term.factors) for term in fixed)
-        if (control := _control_factor(a, b, interact)) is None:
+        if (control := _control_factor(a, b, interact, untreated)) is None:
             continue
+        is_control = control.codes < control.levels - 1
+        unmet -= {f.labels[code] for f in (a, b) for code in np.unique(f.codes[is_control])}
         if any(
             control.levels == factor.levels and lies_within(control, factor) for factor in known
         ):
@@ -49,6 +53,12 @@ def add_control_rows(terms: Sequence[Term]) -> list[Term]:
                 and not any(_single_in(factor, control).any() for factor in further)
             ):
                 result.insert(result.index(one), _row(control, one, a if a in one.factors else b))
+    if unmet:
+        raise AnovaError(
+            f"untreated= names a level that stands outside a factorial, as water does at the only "
+            f"dose that it has, but no two fixed factors leave {listed(sorted(unmet))} so. To "
+            "compare each level with a control, use contrasts(..., control=)."
+        )
     return result
 
 
@@ -66,13 +76,13 @@ def controlled(terms: Sequence[Term]) -> dict[str, tuple[str, int]]:
         inside = {f for f, is_single in single.items() if np.count_nonzero(~is_single) == 1}
         nested = {f for f in single if control.made_from and lies_within(f, control)}
         for factor in inside:
-            label = factor.labels[factor.codes[single[factor][control.codes].argmax()]]
             partners = {f for term in fixed if factor in term.factors for f in term.factors}
             is_part = any(
                 f in nested or (f in inside and (single[f] == single[factor]).all())
                 for f in partners - {factor}
             )
-            is_part |= bool(control.made_from) and label.casefold() in _NO_DOSE
+            # Only an `untreated` control leaves one of its two factors crossing it.
+            is_part |= len(nested) == 1
             if is_part and not lies_within(factor, control):
                 found[factor.name] = control.name, int(single[factor].argmin())
     return found
@@ -89,7 +99,21 @@ def has_all_possible_cells(term: Term, terms: Sequence[Term]) -> bool:
     return False
 
 
-def _control_factor(a: Factor, b: Factor, interact: bool) -> Factor | None:
+def lone_levels(term: Term) -> list[str]:
+    """The levels of a two-way interaction that could be `untreated`, to judge by its layout."""
+    if len(term.factors) != 2:
+        return []
+    a, b = term.factors
+    for factor, codes in zip(term.factors, term.cells.T, strict=True):
+        labels = [factor.labels[code] for code in np.flatnonzero(np.bincount(codes) == 1)]
+        if labels and _control_factor(a, b, False, labels) is not None:
+            return labels
+    return []
+
+
+def _control_factor(
+    a: Factor, b: Factor, interact: bool, untreated: Sequence[str]
+) -> Factor | None:
     """A level for the factorial and one for each control, if the two factors have that shape."""
     if a.levels * b.levels > _MOST_CELLS or max(a.levels, b.levels) < 3:
         return None
@@ -97,10 +121,9 @@ def _control_factor(a: Factor, b: Factor, interact: bool) -> Factor | None:
     filled[a.codes, b.codes] = True
     if filled.all():
         return None
-    for first, second, table in ((a, b, filled), (b, a, filled.T)):
-        groups = _connected(table)
-        if not groups.any():
-            groups = _named_controls(first, second, table).astype(np.intp)
+    for first, table in ((a, filled), (b, filled.T)):
+        is_named = np.isin(first.labels, untreated) & (table.sum(axis=1) == 1)
+        groups = np.unique(2 * _connected(table) + is_named, return_inverse=True)[1]
         parts = [table[groups == g] for g in range(groups.max() + 1)]
         parts = [part[:, part.any(axis=0)] for part in parts]
         factorials = [g for g, part in enumerate(parts) if min(part.shape) > 1]
@@ -120,12 +143,6 @@ def _connected(filled: Bools) -> Ints:
         if (lowest == groups).all():
             return np.unique(groups, return_inverse=True)[1]
         groups = lowest[lowest]
-
-
-def _named_controls(treatment: Factor, dose: Factor, filled: Bools) -> Bools:
-    is_control = np.array([label.casefold() in _CONTROLS for label in treatment.labels])
-    is_dose = np.array([label.casefold() not in _NO_DOSE for label in dose.labels])
-    return np.asarray(is_control & (filled.sum(axis=1) == 1) & ~filled[:, is_dose].any(axis=1))
 
 
 def _labelled(source: Factor, groups: Ints, treated: int) -> Factor:

@@ -37,6 +37,7 @@ class Options:
     levels: tuple[str, ...] | None = None
     zero_inflation: str | None = None
     frequencies: str | None = None
+    untreated: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -26,13 +26,6 @@ _BLOCK = re.compile(
     r"s?[ _.]?(id|no|num|number|\d+)?",
     re.IGNORECASE,
 )
-# Units, and those that they always lie within.
-_PLACES = "site|loc|location|env|environment|farm"
-_WITHIN = {
-    "block|blk": f"{_PLACES}|rep|replicate|replication",
-    "rep|replicate|replication": _PLACES,
-    "run": "day|site|lab|laboratory",
-}
 
 
 def is_block(name: str) -> bool:
@@ -43,14 +36,6 @@ def is_block(name: str) -> bool:
 def is_field_unit(name: str) -> bool:
     """Whether it is that of a trial's blocks or plots, and not of subjects."""
     return bool(_FIELD.search(name.casefold()))
-
-
-def belongs_within(inner: str, outer: str) -> bool:
-    """Whether one such unit cannot span several of the other, as a block cannot span sites."""
-    return any(
-        re.fullmatch(f"({own})s?", inner.casefold()) and re.fullmatch(f"({by})s?", outer.casefold())
-        for own, by in _WITHIN.items()
-    )
 
 
 def is_time(name: str) -> bool:

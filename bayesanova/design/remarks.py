@@ -4,7 +4,9 @@ One mislabelled row lets a diet vary within a cage, and one birthday an age with
 to nothing can be learnt there, so such a variable is still tested between the levels.
 """
 
+import json
 import math
+import re
 from collections.abc import Iterator, Sequence
 from itertools import combinations, permutations
 
@@ -13,9 +15,8 @@ import numpy as np
 from bayesanova.arrays import Bools, Floats
 from bayesanova.design.centring import adds_covariate
 from bayesanova.design.constraints import shared_margins, spanned_terms
-from bayesanova.design.controls import has_all_possible_cells
+from bayesanova.design.controls import has_all_possible_cells, lone_levels
 from bayesanova.design.design import Design
-from bayesanova.design.names import belongs_within
 from bayesanova.design.pruning import empty_cells
 from bayesanova.design.terms import Covariate, Factor, Term, grouping_in_formula, lies_within
 from bayesanova.errors import LimitError, listed
@@ -29,6 +30,8 @@ from bayesanova.notes import Note
 _FEW = 1 / 3
 # With at most this share of its variation within units, it may vary in any number of them.
 _TRACE = 0.01
+# More rows than this, if they are not one mislabelled group, differ by design.
+_MOST_SLIPS = 5
 
 
 def nearly_within(units: Term, term: Term) -> list[Factor | Covariate]:
@@ -52,7 +55,7 @@ def nearly_within(units: Term, term: Term) -> list[Factor | Covariate]:
 
 
 def stray_notes(design: Design) -> Iterator[Note]:
-    """One warning for each such variable, which names the rows that differ from their unit's."""
+    """One note for each such variable, which names any rows that look like slips."""
     reported: set[Factor | Covariate] = set()
     for units in sorted(design.batches, key=lambda term: (bool(term.covariates), term.levels)):
         # A fixed factor may be a set of units whose nesting a mistyped label has hidden.
@@ -62,30 +65,31 @@ def stray_notes(design: Design) -> Iterator[Note]:
                 is_column = isinstance(variable, Factor) and not variable.made_from
                 if variable not in reported and (units.random or is_column):
                     reported.add(variable)
-                    yield _note(design, units, variable)
+                    yield from _stray_note(design, units, variable)
 
 
-def _note(design: Design, units: Term, variable: Factor | Covariate) -> Note:
-    block = Indicators(units.codes, units.levels)
-    odd = np.flatnonzero(_odd_rows(block, _values(variable)))
+def _stray_note(design: Design, units: Term, variable: Factor | Covariate) -> Iterator[Note]:
+    block, values = Indicators(units.codes, units.levels), _values(variable)
+    odd = np.flatnonzero(_odd_rows(block, values))
     unit, name = ":".join(units.factor_names), variable.name
-    if len(np.unique(block.codes[odd])) > _FEW * units.levels:
-        opening, is_slip = f"'{name}' varies very little within each '{unit}'.", False
-    else:
-        rows = [f"{design.row_name(k)} ({unit} {units.labels[block.codes[k]]})" for k in odd[:5]]
-        more = f" and {len(odd) - 5:,} more rows" if len(odd) > 5 else ""
-        opening = (
-            f"'{name}' is the same throughout each '{unit}', except in {', '.join(rows)}{more}. "
-            "If that is a slip, correct it."
-        )
-        is_slip = True
     outcome = (
         f"The classical table tests it between the levels of '{unit}', where the information is."
         if units.random
         else f"As it stands, {listed([name])} is tested in those rows alone; write (1|{unit}) to "
         f"test it between the levels of '{unit}'."
     )
-    return Note("stray-rows", f"{opening} {outcome}", serious=is_slip or not units.random)
+    mixed = len(np.unique(block.codes[odd]))
+    is_one_group = mixed == 1 and not np.ptp(values[odd])
+    if mixed <= _FEW * units.levels and (len(odd) <= _MOST_SLIPS or is_one_group):
+        rows = [f"{design.row_name(k)} ({unit} {units.labels[block.codes[k]]})" for k in odd[:5]]
+        more = f" and {len(odd) - 5:,} more rows" if len(odd) > 5 else ""
+        text = (
+            f"'{name}' is the same throughout each '{unit}', except in {', '.join(rows)}{more}. "
+            f"If that is a slip, correct it. {outcome}"
+        )
+        yield Note("stray-rows", text, serious=True)
+    elif units.random:
+        yield Note("stray-rows", f"'{name}' varies little within each '{unit}'. {outcome}")
 
 
 def _values(variable: Factor | Covariate) -> Floats:
@@ -118,6 +122,13 @@ _MOST_PAIRS = 500
 _MOST_PAIR_LEVELS = 2_000
 # A covariate is far from zero if its mean is this many of its SDs away.
 _FAR_FROM_ZERO = 10.0
+# Units, and those that they always lie within. Names may prompt a note, and choose nothing else.
+_PLACES = "site|loc|location|env|environment|farm"
+_WITHIN = {
+    "block|blk": f"{_PLACES}|rep|replicate|replication",
+    "rep|replicate|replication": _PLACES,
+    "run": "day|site|lab|laboratory",
+}
 
 
 def missing_terms(design: Design) -> Iterator[Note]:
@@ -277,7 +288,11 @@ def unfilled_cells(design: Design) -> Iterator[Note]:
         cells = ", ".join(empty_cells(term, 4)) + (
             f" and {absent - 4:,} more" if absent > 4 else ""
         )
-        yield Note("empty-cells", f"'{term.name}' has no rows for {cells}.")
+        text = f"'{term.name}' has no rows for {cells}."
+        if lone := lone_levels(term):
+            labels = json.dumps(lone if lone[1:] else lone[0], ensure_ascii=False)
+            text += f" If those cannot exist, as for a control, add untreated={labels}."
+        yield Note("empty-cells", text)
 
 
 def lost_levels(design: Design) -> Iterator[Note]:
@@ -314,6 +329,15 @@ def lost_levels(design: Design) -> Iterator[Note]:
             )
 
 
+def _belongs_within(inner: str, outer: str) -> bool:
+    """Whether one such unit cannot span several of the other, as a block cannot span sites."""
+    return any(
+        re.fullmatch(f"({unit})s?", inner.casefold())
+        and re.fullmatch(f"({by})s?", outer.casefold())
+        for unit, by in _WITHIN.items()
+    )
+
+
 def reused_labels(design: Design) -> Iterator[Note]:
     """Blocks that are numbered afresh in each replicate, and so were read as crossing them."""
     effects = [term for term in design.batches if not term.covariates]
@@ -321,7 +345,7 @@ def reused_labels(design: Design) -> Iterator[Note]:
     for inner, outer in permutations(single, 2):
         pair = {*inner.factors, *outer.factors}
         has_pair = any(pair.issubset(term.factors) for term in effects)
-        if has_pair or not belongs_within(inner.name, outer.name) or lies_within(inner, outer):
+        if has_pair or not _belongs_within(inner.name, outer.name) or lies_within(inner, outer):
             continue
         if cross([inner.block, outer.block]).levels < design.n and not lies_within(outer, inner):
             own = f"{grouping_in_formula(outer)}:{grouping_in_formula(inner)}"

@@ -27,7 +27,7 @@ from bayesanova.checks.findings import Findings
 from bayesanova.design.terms import RESIDUAL
 from bayesanova.errors import AnovaWarning
 from bayesanova.estimates.scales import to_response
-from bayesanova.files import replacing
+from bayesanova.files import write_whole
 from bayesanova.output.plots.canvas import offscreen
 from bayesanova.output.report import answers
 from bayesanova.output.report.answers import Evidence
@@ -74,10 +74,10 @@ class Report:
         self.findings: Findings | None = None
 
     def write(self, path: str | PathLike[str]) -> Path:
-        with replacing(path) as scratch, offscreen(), page_style(), warnings.catch_warnings():
+        with offscreen(), page_style(), warnings.catch_warnings():
             # Every note stands in the report, under the table that it belongs to.
             warnings.simplefilter("ignore", AnovaWarning)
-            scratch.write_bytes(self._page().encode())
+            write_whole(path, lambda: self._page().encode())
         return Path(path).expanduser()
 
     def _page(self) -> str:

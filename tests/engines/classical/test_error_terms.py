@@ -125,3 +125,10 @@ def test_the_printed_table_gives_the_root_mean_square_and_the_cv():
     assert [result.root_mse, result.cv, result.rmse] == close([2**0.5, 25 * 2**0.5, 1])
     assert "√MSE = 1.41" in str(result) and "CV = 35.4%" in str(result)
     assert "CV" not in str(ba.classical_anova("y ~ g", {"g": list("aabb"), "y": [-1, 3, 5, 7]}))
+
+
+@pytest.mark.parametrize("gen", ["(1 | gen)", "gen"])
+def test_varieties_that_are_carried_over_are_no_slip(gen):
+    entries = [(year, f"g{k}") for year in range(5) for k in range(10 * year, 10 * year + 12)]
+    data = pd.DataFrame(entries * 3, columns=["year", "gen"])
+    assert not [note for note in ba.describe(f"~ C(year) + {gen}", data).notes if note.serious]
