@@ -46,6 +46,18 @@ def test_a_group_without_events_adds_nothing_to_the_likelihood(count, left, fami
     assert whole.loglik == pytest.approx(rest.loglik, abs=1e-5)
 
 
+@pytest.mark.parametrize("conditions", [2, 3])
+def test_a_condition_without_events_leaves_the_others_their_own_covariance(conditions):
+    rng, data = np.random.default_rng(0), ba.layout(animal=12, t=conditions, trial=3)
+    empty = data.t == data.t[0]
+    data["y"] = rng.poisson(np.exp(rng.normal(1, 0.7, 12 * conditions)).repeat(3)) * ~empty
+    whole = ba.mixed_model("y ~ t + (t | animal)", data, family="poisson")
+    formula = "y ~ t + (t | animal)" if conditions == 3 else "y ~ (1 | animal)"
+    rest = ba.mixed_model(formula, data[~empty], family="poisson")
+    assert whole.loglik == pytest.approx(rest.loglik, abs=1e-5)
+    assert "separation" in {note.code for note in whole.notes}
+
+
 def test_large_counts_in_few_pens_are_judged_as_the_pens_log_means():
     data = pens(4, 2, mean=9)
     fit = ba.mixed_model("y ~ t + (1 | pen)", data, family="poisson")

@@ -136,9 +136,7 @@ class Laplace(Likelihood):
         if not matrices.design.size[~separated].any():
             return 0.0
         rest = without_rows(matrices.design, separated, matrices.fixed)
-        pairs = zip(rest.terms, matrices.design.terms, strict=True)
-        random = [part for part, term in pairs if term not in matrices.fixed.terms]
-        alone = Laplace(ModelMatrices(Model(rest), random, rest.size / rest.size.mean()))
+        alone = Laplace(ModelMatrices(Model(rest), rest.random_terms, rest.size / rest.size.mean()))
         return alone.deviance(alone.maximise().point)
 
     def working_residuals(self, point: Point) -> tuple[Floats, Floats]:

@@ -13,6 +13,7 @@ from bayesanova.linalg.cholesky import gram_of
 from bayesanova.linalg.indicators import sums_all, times_all
 from bayesanova.linalg.span import independent_columns
 from bayesanova.model.approximation import Approximation, Iterate, RowLikelihood
+from bayesanova.model.covariance import random_effects_terms
 from bayesanova.model.model import Model
 
 
@@ -44,26 +45,42 @@ def finite_response(model: Model, fixed: FixedPart) -> Finite:
 
 
 def without_rows(design: Design, rows: Bools, fixed: FixedPart) -> Design:
-    """What the likelihood reads of a design, on the other rows. Levels may be left with none."""
+    """What the likelihood reads of a design, on the other rows. Levels may be left with none.
+
+    A factor left of a bar becomes its contrasts, which are slopes like any other.
+    """
 
     def rest(values: Floats | None) -> Floats | None:
         return None if values is None else values[~rows]
 
     def shortened(term: Term) -> Term:
-        values = term.columns(centred=term.bar is None and term not in fixed.terms).values
-        return replace(term, codes=term.codes[~rows], values=rest(values), centring=())
+        random = term not in fixed.terms
+        values = rest(term.columns(centred=term.bar is None and random).values)
+        return replace(term, codes=term.codes[~rows], values=values, centring=(), random=random)
 
+    terms = [shortened(part) for term in design.terms for part in term.contrasts]
     kept, response = design.kept.copy(), design.observed
     kept[kept] = ~rows
     return replace(
         design,
-        terms=tuple(map(shortened, design.terms)),
+        terms=tuple(_without_repeated_slopes(terms)),
         response=replace(response, values=response.values[~rows], trials=rest(response.trials)),
         offset=design.offset[~rows],
         inflation=design.inflation and design.inflation.take(~rows),
         kept=kept,
         layout=None,
     )
+
+
+def _without_repeated_slopes(terms: list[Term]) -> list[Term]:
+    """Less the correlated slopes that others make up, as when a condition has lost its rows."""
+    for bar in random_effects_terms([term for term in terms if term.random]):
+        if bar.pairs:
+            columns = np.array([term.block.multipliers for term in bar.terms])
+            gram = columns @ columns.T
+            spare = np.delete(range(bar.size), independent_columns(gram, gram.diagonal())[0])
+            terms = [term for term in terms if term not in [bar.terms[k] for k in spare]]
+    return terms
 
 
 def _regression(model: Model, fixed: FixedPart, rows: RowLikelihood) -> tuple[Floats, Floats]:
