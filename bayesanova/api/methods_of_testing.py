@@ -34,8 +34,8 @@ def method_of_testing(model: Model, method: str | None) -> str:
 def marginal_tests(design: Design, tests: Callable[..., pd.DataFrame]) -> pd.DataFrame:
     """The Type III tests of the factors within a clear interaction, where they are not Type II's.
 
-    They test the evenly weighted means. Type II takes the interaction to be absent and weights by
-    precision, so with effects that vary by subject its F can be far off, even in a balanced study.
+    They test the evenly weighted means. Type II takes the interaction to be absent and weights the
+    cells by their sizes, so in an unbalanced study it can ask quite another question.
     """
     with warnings.catch_warnings(action="ignore", category=AnovaWarning):
         usual, fixed, names = tests(), design.fixed_terms, []

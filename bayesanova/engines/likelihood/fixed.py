@@ -106,11 +106,13 @@ class FixedPart:
                 return True
         return False
 
+    def solve(self, right: Floats) -> Floats:
+        """(X'WX)⁻¹ times a vector or some columns, for the basis X."""
+        return np.asarray(dpotrs(self._lower, right, lower=1)[0])
+
     def least_squares(self, vector: Floats) -> tuple[Floats, Floats]:
         """The weighted least-squares coefficients of a vector on the basis, and its residuals."""
-        weighted = self.weights * vector
-        sums = sums_all(self.blocks, weighted)
-        coefficients = dpotrs(self._lower, sums, lower=1)[0]
+        coefficients = self.solve(sums_all(self.blocks, self.weights * vector))
         return coefficients, vector - times_all(self.blocks, coefficients)
 
     def expand(self, coefficients: Floats) -> Floats:
@@ -154,7 +156,7 @@ class FixedPart:
             columns = [term.block._replace(values=term.centred_values) for term in far]
             sums = gram_of([*self.blocks, *columns], self.weights)[: self.rank, self.rank :]
             places = np.r_[*(self.slices[term.name] for term in far)]
-            result[:, places] = dpotrs(self._lower, sums, lower=1)[0]
+            result[:, places] = self.solve(sums)
         return result
 
     @cached_property
@@ -168,7 +170,7 @@ class FixedPart:
         result = np.zeros((self.rank, len(self.columns)))
         result[np.arange(self.rank), self.kept] = 1.0
         if len(dropped := np.delete(np.arange(len(self.columns)), self.kept)):
-            found = dpotrs(self._lower, self._gram[np.ix_(self.kept, dropped)], lower=1)[0]
+            found = self.solve(self._gram[np.ix_(self.kept, dropped)])
             whole, lengths = np.round(found), np.sqrt(self._gram.diagonal()[dropped])
             error = np.abs(found - whole) * self.scales[:, None]
             result[:, dropped] = np.where(error <= 10 * _ROUNDING * lengths, whole, found)

@@ -17,6 +17,7 @@ from bayesanova.arrays import Floats
 from bayesanova.design.hypotheses import steps_of, type_notes
 from bayesanova.design.projections import Spans, Step
 from bayesanova.design.terms import Term
+from bayesanova.engines.likelihood.fixed import FixedPart
 from bayesanova.engines.likelihood.matrices import ModelMatrices
 from bayesanova.engines.likelihood.sampling import many_fixed
 from bayesanova.engines.likelihood.sampling.kenward_roger import Reference, sandwich
@@ -42,11 +43,14 @@ class Hypothesis(NamedTuple):
     rows: Any
     beyond: Floats
 
-    def contrasts(self, covariance: Floats) -> Any:
-        """The rows that are uncorrelated with `beyond`, and so test the term ignoring that."""
+    def contrasts(self, fixed: FixedPart) -> Any:
+        """The rows that least squares leaves uncorrelated with `beyond`, and so ignore that.
+
+        They depend on the design alone, as in SAS and lmerTest, and on no estimated variance.
+        """
         if not len(self.beyond):
             return self.rows
-        shared = self.beyond @ covariance
+        shared = fixed.solve(self.beyond.T).T
         return (
             self.rows
             - np.linalg.solve(shared @ self.beyond.T, shared @ self.rows.T).T @ self.beyond
@@ -244,7 +248,7 @@ class TermTests:
         if not term.testable or not hypothesis.rows.shape[0]:
             return _Test(np.nan, hypothesis.rows.shape[0])
         covariance = sampling.covariance(adjusted=method == "kenward-roger")
-        rows = hypothesis.contrasts(covariance)
+        rows = hypothesis.contrasts(self.solution.matrices.fixed)
         test = _Test(self._chi_square(rows, covariance), rows.shape[0])
         if method == "wald":
             return test

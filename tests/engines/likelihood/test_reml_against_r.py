@@ -39,10 +39,10 @@ def test_split_plot_variances(lost):
 
 def test_split_plot_tests(lost):
     fit = ba.mixed_model(SPLIT_PLOT, lost)
-    # car::Anova(m, type = 2, test.statistic = "F")
-    expected = [[1.370707259, 2, 9.87016008], [29.829630844, 3, 38.75190554]]
+    # anova(m, type = 2, ddf = "Kenward-Roger"), by lmerTest 3.2-1
+    expected = [[1.4273822874, 2, 9.870883175], [29.9547423611, 3, 38.787760881]]
     assert_allclose(fit.tests().iloc[:2, :3], expected, rtol=1e-6)
-    assert fit.tests().loc["variety", "p"] == pytest.approx(0.298321689, rel=1e-6)
+    assert fit.tests().loc["variety", "p"] == pytest.approx(0.2854321615, rel=1e-6)
     # anova(m, type = 3, ddf = "Kenward-Roger")
     expected = [[1.546893057, 2, 10.0042477], [29.840565386, 3, 38.9128451]]
     assert_allclose(fit.tests(ss_type=3).iloc[:2, :3], expected, rtol=1e-6)
@@ -50,8 +50,8 @@ def test_split_plot_tests(lost):
     table = fit.tests("satterthwaite", 3)
     assert_allclose(table["F"], [1.551520921, 30.014892982, 0.472700117], rtol=1e-6)
     assert_allclose(table["den_df"], [9.25033562, 37.38135655, 37.264437], rtol=1e-5)
-    # car::Anova(m, type = 2)
-    assert_allclose(fit.tests("wald")["chisq"], [2.76482943, 90.05008495, 2.8362007], rtol=1e-6)
+    # with(anova(m, type = 2), `F value` * NumDF)
+    assert_allclose(fit.tests("wald")["chisq"], [2.86183452, 90.36098382, 2.8362007], rtol=1e-6)
 
 
 def test_likelihood_ratio_refits_by_ml(lost):

@@ -1,5 +1,7 @@
 """Seeded properties of the likelihood, mostly against n × n algebra from the definitions."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -234,3 +236,23 @@ def test_the_profile_of_a_lone_residual_sd_has_a_closed_form():
     assert_allclose(curve["deviance"], rise(curve["sd"]), atol=1e-8)
     assert curve["deviance"].iloc[[0, -1]].min() > 3.84
     assert_allclose(rise(limits[["low", "high"]]), 2.705543, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("right", "options"),
+    [
+        ("task * word + (word | id)", {}),
+        ("task * word + (1 | id)", {"sigma_by": "word"}),
+        ("task * I(trial) + (trial | id)", {}),
+        ("task * word + (1 | id)", {"family": "poisson"}),
+    ],
+)
+def test_in_a_balanced_study_a_type_two_test_is_that_of_the_contrast(right, options):
+    rng, data = np.random.default_rng(0), ba.layout(id=16, word=["real", "made"], trial=[1, 2, 3])
+    means = rng.normal(size=(16, 2)) * [0.1, 0.6] + np.repeat([[3, 4], [4, 3]], 8, axis=0)
+    y = rng.poisson(np.exp(means.repeat(3)))
+    data = data.assign(task=np.repeat(["name", "decide"], 48), y=y)
+    with warnings.catch_warnings(action="ignore", category=ba.AnovaWarning):
+        fit = ba.mixed_model(f"y ~ {right}", data, **options)
+        wanted = fit.contrasts("task")["p"].iloc[0]
+        assert fit.tests().loc["task", "p"] == pytest.approx(wanted, rel=1e-4)

@@ -9,7 +9,7 @@ from tests import reference
 
 TESTS = {
     "kenward-roger": ("kenward-roger", 3),
-    "kenward-roger-type2": ("kenward-roger", 2),
+    "kenward-roger-type2-lmertest": ("kenward-roger", 2),
     "satterthwaite": ("satterthwaite", 3),
     "wald": ("wald", 3),
 }
