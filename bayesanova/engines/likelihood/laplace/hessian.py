@@ -20,11 +20,13 @@ class FamilyEstimates(NamedTuple):
 
     limits:     their values or, for those that `run_off`, where they would end.
     covariance: that of their values and then of β. What runs off is held.
+    whole:      that of all the search's parameters, the variances among them.
     """
 
     limits: Floats
     run_off: Bools
     covariance: Floats
+    whole: Floats = np.empty((0, 0))
 
 
 def family_estimates(laplace: Laplace, point: Point) -> FamilyEstimates:
@@ -42,10 +44,11 @@ def family_estimates(laplace: Laplace, point: Point) -> FamilyEstimates:
     ends = np.copysign(np.inf, along @ ((own - laplace.first) @ flat))
     ends = np.where(laplace.kinds == "positive", np.maximum(ends, 0.0), ends)
     with blas_threads_for(laplace.matrices.pattern.width):
-        covariance = jacobian @ _covariance(laplace, point, flat) @ jacobian.T
+        whole, count = _covariance(laplace, point, flat), laplace.own.start
+        covariance = jacobian @ whole[count:, count:] @ jacobian.T
     # Rounding can leave a held parameter's variance just below zero.
     np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0.0))
-    return FamilyEstimates(np.where(run_off, ends, constrain(own)), run_off, covariance)
+    return FamilyEstimates(np.where(run_off, ends, constrain(own)), run_off, covariance, whole)
 
 
 def _levels_off(laplace: Laplace, point: Point, axes: Floats) -> bool:
@@ -59,7 +62,7 @@ def _levels_off(laplace: Laplace, point: Point, axes: Floats) -> bool:
 
 
 def _covariance(laplace: Laplace, point: Point, held: Floats) -> Floats:
-    """That of all but the variances, from the whole Hessian by differences of the gradient.
+    """That of all the parameters, from the whole Hessian by differences of the gradient.
 
     With very many fixed effects their own block stays at X'V⁻¹X, which is close to it.
     """
@@ -72,7 +75,7 @@ def _covariance(laplace: Laplace, point: Point, held: Floats) -> Floats:
     hessian = axes.T @ point.scoring @ axes
 
     def inverted(square: Floats, among: Bools) -> Floats:
-        moving = axes[count:, among]
+        moving = axes[:, among]
         return np.asarray(2 * moving @ np.linalg.inv(square[among][:, among]) @ moving.T)
 
     conditional = inverted(hessian, free & (np.arange(len(free)) >= count))
