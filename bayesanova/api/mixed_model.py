@@ -60,6 +60,7 @@ def mixed_model(
     levels: Sequence[object] | None = None,
     zero_inflation: str | None = None,
     frequencies: str | None = None,
+    untreated: object = None,
     sheet: str | int | None = None,
     missing: Sequence[str] | None = None,
 ) -> MixedModel:
@@ -87,6 +88,7 @@ def mixed_model(
         levels=levels,
         zero_inflation=zero_inflation,
         frequencies=frequencies,
+        untreated=untreated,
         sheet=sheet,
         missing=missing,
     )
