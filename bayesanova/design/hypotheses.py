@@ -5,11 +5,13 @@ The classical table and the likelihood's tests follow the same rules.
 
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+
 from bayesanova.design.centring import adds_covariate, is_lower
 from bayesanova.design.design import Design
 from bayesanova.design.projections import Spaces, Step, TermSet
 from bayesanova.design.remarks import nearly_within
-from bayesanova.design.terms import Term
+from bayesanova.design.terms import Covariate, Term
 from bayesanova.errors import AnovaError, listed
 from bayesanova.linalg.indicators import restrict
 from bayesanova.notes import Note
@@ -130,7 +132,11 @@ def type_notes(design: Design, ss_type: int) -> Iterator[Note]:
     if ss_type != 3:
         return
     fixed = list(design.fixed_terms)
-    at_zero = [t.name for t in fixed if any(adds_covariate(u, t) for u in fixed)]
+    at_zero = [
+        t.name
+        for t in fixed
+        if any(adds_covariate(u, t) and not _is_centred(design, u, t) for u in fixed)
+    ]
     if at_zero:
         yield Note(
             "tested-at-zero",
@@ -145,3 +151,16 @@ def type_notes(design: Design, ss_type: int) -> Iterator[Note]:
             "depends on which cells are empty. Prefer ss_type=2, or contrasts of the cell means.",
             serious=True,
         )
+
+
+def _is_centred(design: Design, wider: Term, term: Term) -> bool:
+    """Whether the covariates that `wider` adds are zero within half an SD of the data's middle."""
+
+    def is_near(covariate: Covariate) -> bool:
+        expression, values = covariate.expression, covariate.values
+        means = {name: design.numbers(name).mean(keepdims=True) for name in expression.columns}
+        # A centred covariate's square has no mean of zero, but is zero at the mean.
+        nearest = np.fmin(abs(values.mean()), abs(expression.evaluate(means)))
+        return bool((nearest < values.std() / 2).all())
+
+    return all(is_near(c) for c in wider.covariates if c not in term.covariates)

@@ -256,3 +256,15 @@ def test_in_a_balanced_study_a_type_two_test_is_that_of_the_contrast(right, opti
         fit = ba.mixed_model(f"y ~ {right}", data, **options)
         wanted = fit.contrasts("task")["p"].iloc[0]
         assert fit.tests().loc["task", "p"] == pytest.approx(wanted, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("right", "shift", "warns"),
+    [("x", 10, True), ("x", 0, False), ("scale(x)", 10, False), ("(x + I(x^2))", 0, False)],
+)
+def test_type_three_asks_to_centre_only_a_covariate_that_is_not(right, shift, warns):
+    x, y = np.random.default_rng(0).normal(size=(2, 30))
+    data = {"a": list("pq") * 15, "x": x - x.mean() + shift, "y": y}
+    with warnings.catch_warnings(action="ignore", category=ba.AnovaWarning):
+        notes = ba.mixed_model(f"y ~ a * {right}", data).tests(ss_type=3).attrs["notes"]
+    assert ("tested-at-zero" in {note.code for note in notes}) == warns
