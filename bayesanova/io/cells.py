@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 
 from bayesanova.arrays import Bools, Floats, Ints
 from bayesanova.errors import AnovaError
-from bayesanova.io.table import Column, Kind, Rows, encode
+from bayesanova.io.table import NOT_AVAILABLE, Column, Kind, Rows, encode
 
 _MISSING_IN_FILES = ("NA", "#N/A")
-_MISSING_AMONG_NUMBERS = (*_MISSING_IN_FILES, "NaN", "nan", "NAN", ".", "<NA>")
+_MISSING_AMONG_NUMBERS = (*NOT_AVAILABLE, "#N/A", "na", "NaN", "nan", "NAN", ".", "<NA>")
 # Up to this many repeated values are taken for the levels of a factor.
 FEW_LEVELS = 12
 
@@ -118,7 +118,9 @@ def coded_column(
     texts = (spellings if len(words) == len(values) else spellings.take(words)).to_pylist()
 
     absent = np.zeros(len(values), dtype=bool)
-    absent[words] = _absent(texts, len(words) < len(values) and not ordered, reading)
+    # In a file, a column of nothing but marks is one of numbers that were never measured.
+    may_be_numbers = len(words) < len(values) or reading.source == "file"
+    absent[words] = _absent(texts, may_be_numbers and not ordered, reading)
     if reading.missing:
         absent |= flags(pc.is_in(spellings, pa.array(reading.missing, spellings.type)))
         absent |= np.isin(values, marked_numbers(reading.missing))

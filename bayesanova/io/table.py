@@ -17,17 +17,18 @@ import pyarrow.compute as pc
 
 from bayesanova.arrays import Bools, Floats, Ints
 from bayesanova.errors import AnovaError, listed, unknown
+from bayesanova.io.times import in_seconds
 from bayesanova.notes import Note
 
 type Kind = Literal["numbers", "labels", "mixed"]
 
 # What stands in a spreadsheet's cell whose formula has no stored value.
 UNCALCULATED = "#UNCALCULATED!"
+NOT_AVAILABLE = ("NA", "n/a", "N/A", "n.a.", "N.A.")
 _FAILED_FORMULA = r"^#[A-Z][A-Z/0_]+[!?]$"
 # A number with a unit, such as 33%, is ordered as text, as R would order it.
 _WITH_UNIT = r"[^-+−.\deE].*\d|\d.*[^-+−.\deE]"
 _APART = "They are kept as separate levels; if they mean the same, spell them alike."
-_DURATION = re.compile(r"(?:(\d+) days?,? )?(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))?")
 # A number spelt to the limit of a float's precision, such as 0.30000000000000004.
 _EVERY_DIGIT = re.compile(r"-?\d+\.\d{10,}(e-?\d+)?$")
 
@@ -111,12 +112,21 @@ class Column:
         if self.kind == "numbers" and (twins := _twins(labels, list(map(_as_number, labels)))):
             text = f"'{self.name}' has labels that are equal as numbers: {listed(twins)}. {_APART}"
             notes.append(Note("label-twins", text, serious=True))
-        if "NA" in labels and not self.ordered:
+        if self.ordered:
+            return tuple(notes)
+        for mark in (mark for mark in NOT_AVAILABLE if mark in labels):
             text = (
-                f"The text 'NA' is a level of '{self.name}'. If it marks a missing value, "
-                "say so with missing=['NA']."
+                f"The text '{mark}' is a level of '{self.name}'. If it marks a missing value, "
+                f"say so with missing=['{mark}']."
             )
             notes.append(Note("label-na", text))
+        if len(_orders_in_time(labels)) > 1:
+            text = (
+                f"The dates in '{self.name}', such as {listed(labels[:2])}, could have the day or "
+                "the month first, so they are sorted as text. For the order of time, write them "
+                "as in 2024-03-31."
+            )
+            notes.append(Note("label-dates", text))
         return tuple(notes)
 
     @cached_property
@@ -208,6 +218,8 @@ def in_formula(column: str) -> str:
 
 def spell_number(value: object) -> str:
     """A number as a label: its shortest spelling, and a whole number without ".0"."""
+    if isinstance(value, np.float32 | np.float16):
+        value = float(str(value))  # NumPy would give 1234567 an exponent.
     text = str(value).removesuffix(".0")
     return "0" if text == "-0" else text
 
@@ -223,7 +235,10 @@ def rounded(values: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     sizes = np.where(np.isfinite(exact), np.abs(exact), 0.0)
     inexact = (sizes % 1 > 0) & (sizes < 1e9) & (sizes > 1e-280)
     scale = 10 ** (min(12, precision.precision) - 1 - np.floor(np.log10(sizes[inexact])))
-    exact[inexact] = np.rint(exact[inexact] * scale) / scale
+    given, short = exact[inexact], np.rint(exact[inexact] * scale) / scale
+    # Single precision has no digits to spare: 100000.1 is no rounding error of 100000.
+    is_error = np.abs(short - given) <= max(4 * float(precision.eps), 1e-11) * sizes[inexact]
+    exact[inexact] = np.where(is_error, short, given)
     # A sum that should be zero, as in np.arange(-0.3, 0.3, 0.1), is far below the other values.
     tiny = sizes < 1e-14
     if tiny.any() and not tiny.all():
@@ -248,15 +263,18 @@ def _number_levels(values: np.ndarray[Any, Any]) -> tuple[Ints, tuple[str, ...]]
 
 
 def _level_order(spellings: pa.Array, values: Floats) -> Ints:
-    """Numbers by value, durations such as 9:30:00 by length, and other text by code point."""
+    """Numbers by value, dates and durations by time, and other text by code point."""
     order: Ints = pc.sort_indices(spellings).to_numpy()
-    if len(values) and _DURATION.fullmatch(spellings[0].as_py()):
-        spans = map(_DURATION.fullmatch, spellings.to_pylist())
-        parts = [span.groups("0") if span else ["nan"] * 4 for span in spans]
-        values = np.array(parts, dtype=float) @ [86400, 3600, 60, 1]
-    elif not np.isnan(values).any() and pc.match_substring_regex(spellings, _WITH_UNIT).true_count:
+    if np.isnan(values).any():
+        by_time = _orders_in_time(spellings.take(order).to_pylist())
+        return order[list(by_time.pop())] if len(by_time) == 1 else order
+    if pc.match_substring_regex(spellings, _WITH_UNIT).true_count:
         return order
-    return order if np.isnan(values).any() else order[np.argsort(values[order], kind="stable")]
+    return order[np.argsort(values[order], kind="stable")]
+
+
+def _orders_in_time(labels: Sequence[str]) -> set[tuple[int, ...]]:
+    return {tuple(np.argsort(way, kind="stable").tolist()) for way in in_seconds(labels)}
 
 
 def _plain(label: str) -> str:

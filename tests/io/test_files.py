@@ -238,12 +238,18 @@ def test_a_level_called_none_gives_the_right_f():
     assert table.loc["fert", "F"] == pytest.approx(7)
 
 
-@pytest.mark.parametrize("mark", ["", " ", "NA", "#N/A", "NaN", "nan", "."])
+@pytest.mark.parametrize("mark", ["", " ", "NA", "#N/A", "NaN", "nan", ".", "n/a", "N/A", "n.a."])
 def test_marks_among_numbers_are_missing(mark):
     for cells, delimiter in (["1.5", mark, "2"], ","), (["1,5", mark, "2"], ";"):
         found = column(cells, delimiter)
         assert found.kind == "numbers"
         np.testing.assert_array_equal(found.numbers(), [1.5, np.nan, 2])
+    assert column([mark, mark]).missing.all()
+
+
+def test_a_level_that_may_mean_missing_is_noted():
+    (note,) = column(["n/a", "Low", "High"]).label_notes()
+    assert "missing=['n/a']" in note
 
 
 def test_missing_replaces_the_marks():
@@ -274,7 +280,7 @@ def test_the_warning_on_case_reaches_the_user():
         assert ba.describe("y ~ type", io.StringIO(content)).table.loc["type", "levels"] == 2
 
 
-@pytest.mark.parametrize("cell", ["12,5", "<0.1", "n/a", "#DIV/0!", "12 kg", "1O", "1_0", "0x1F"])
+@pytest.mark.parametrize("cell", ["12,5", "<0.1", "n.d.", "#DIV/0!", "12 kg", "1O", "1_0", "0x1F"])
 @pytest.mark.parametrize("formula", ["x ~ g", "y ~ x", "y ~ log(x)"])
 def test_a_stray_cell_among_numbers_is_named(cell, formula):
     cells = ["1", "1", "2", cell, "2", "3", "3", "3"]
