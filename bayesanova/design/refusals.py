@@ -1,4 +1,4 @@
-"""Responses that cannot be analysed: one fitted exactly, and unlike ones in a comparison."""
+"""What cannot be analysed: an exact fit, an absurd offset, unlike responses in a comparison."""
 
 from collections.abc import Mapping
 
@@ -7,6 +7,7 @@ import numpy as np
 from bayesanova.arrays import Floats
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Response
+from bayesanova.design.variables import spelt
 from bayesanova.errors import AnovaError, listed
 from bayesanova.linalg.indicators import Indicators, constant
 from bayesanova.linalg.rank import rank
@@ -58,6 +59,27 @@ def require_zeros(design: Design) -> None:
         raise AnovaError(
             f"'{design.response.name}' has no zeros, so it has no extra ones to model. Leave out "
             "zero_inflation=."
+        )
+
+
+# No exposure has a log this large, and no two have logs this far apart.
+_LARGEST_OFFSET, _WIDEST_OFFSET = 50.0, 25.0
+
+
+def require_offset_on_link_scale(design: Design) -> None:
+    """Raise an `AnovaError` for an offset that cannot be a log, such as the exposure itself."""
+    offset, link = design.offset, design.response_type.link.name
+    if design.offset_sum is None or link == "identity":
+        return
+    if np.abs(offset).max() > _LARGEST_OFFSET or np.ptp(offset) > _WIDEST_OFFSET:
+        remedy = f"If it is an exposure, write offset(log({spelt(design.offset_sum)}))."
+        if offset.min() < 0:
+            remedy = "Put it on that scale, or make it a covariate."
+        raise AnovaError(
+            f"An offset is added to the {link} of the mean, and '{design.offset_sum}' runs from "
+            f"{offset.min():.4g} to {offset.max():.4g}, which is absurd on that scale. {remedy}"
+            + " Leave out the rows where it is 0."
+            * (offset.min() == 0).item()
         )
 
 

@@ -77,7 +77,10 @@ class Reader(NamedTuple):
     def _refuse_binomial_spellings(self) -> None:
         remedy = 'add family="binomial".'
         if self.written.kind == "call" and self.written.head == "cbind":
-            raise AnovaError(f"cbind() or trials() makes a binomial response: {remedy}")
+            raise AnovaError(
+                f"cbind() or trials() makes a binomial response: {remedy} For several responses "
+                "use ba.anova_many."
+            )
         if self.event is not None:
             raise AnovaError(f"event= names the success of a binomial response: {remedy}")
 
@@ -123,6 +126,13 @@ def _binomial(
     else:
         share = variables.evaluate(written)[1]
     trials = np.ones(len(share)) if weights is None else weights
+    if (trials != 1).any() and np.array_equal(np.unique(share), [0, 1]):
+        raise AnovaError(
+            f"'{written}' is a single outcome in each row, and weights= would make it that many "
+            "trials. If the weights count identical rows, name them in frequencies= instead. "
+            "Survey weights count no rows, and would make every interval far too narrow: leave "
+            "them out, and put the columns that they were made from in the formula."
+        )
     rule = "must be 0 or 1 (for counts write cbind(successes, failures); for two labels set event=)"
     if weights is not None:
         rule = "must be a proportion of a whole number of trials, which the weights give"

@@ -1,7 +1,7 @@
 """A table's columns become the factors and covariates that a formula asks for."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Literal
@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from bayesanova.arrays import Bools, Floats, Ints
-from bayesanova.design.terms import INTERCEPT, RESIDUAL, Covariate, Factor, Term
+from bayesanova.design.terms import INTERCEPT, RESIDUAL, Covariate, Factor, Term, cell_labels
 from bayesanova.errors import AnovaError
 from bayesanova.formula.expansion import Formula, Variable
 from bayesanova.formula.syntax import Expression
@@ -78,6 +78,17 @@ class Variables:
         if used.levels < len(labels):
             labels = tuple(labels[code] for code in codes[used.representatives()].tolist())
         return Factor(name, used.codes, tuple(labels))
+
+    def crossed(self, columns: Sequence[str]) -> Factor:
+        """Some columns as one factor. Nothing is recorded, so the terms read them as before."""
+        factors = tuple(map(self.factor, columns))
+        if len(factors) == 1:
+            return factors[0]
+        block = cross([constant(int(self.kept.sum())), *(factor.block for factor in factors)])
+        if not factors:
+            return Factor("", block.codes, ("",))
+        cells = np.column_stack([factor.codes[block.representatives()] for factor in factors])
+        return Factor(":".join(columns), block.codes, cell_labels(factors, cells))
 
     def evaluate(self, expression: Expression) -> tuple[Expression, Floats]:
         """An expression fitted to the kept rows, and its values there, which must be finite."""
@@ -189,6 +200,12 @@ class Variables:
         return any(
             1 < f.levels < own.levels and parents(own.block, f.block) is not None for f in factors
         )
+
+
+def grouping_columns(name: str, columns: Container[str]) -> list[str]:
+    """The columns that an option such as `sigma_by` names: one, or a formula's joined by ':'."""
+    parts = [part.strip(" `") for part in name.split(":")]
+    return parts if name not in columns and all(part in columns for part in parts) else [name]
 
 
 def spelt(expression: Expression) -> str:

@@ -20,7 +20,10 @@ def as_response(tree: Expression) -> Expression:
         tree = Expression("call", "cbind", (successes, failures))
     if tree.kind == "call" and tree.head == "cbind":
         if len(tree.arguments) != 2:
-            raise AnovaError("cbind() takes two columns: the successes and the failures.")
+            raise AnovaError(
+                "cbind() takes two columns: the successes and the failures. For several responses "
+                "use ba.anova_many."
+            )
         return replace(tree, arguments=tuple(map(as_number, tree.arguments)))
     return as_number(tree)
 
@@ -38,6 +41,10 @@ def as_arithmetic(tree: Expression, depth: int = 0) -> Expression:
         raise LimitError(
             f"An expression in the formula has more than {limits.EXPRESSION_STEPS} steps, which "
             "is the limit. Compute it as a column of the table."
+        )
+    if tree.kind == "call" and tree.head == "exp" and tree.arguments[0].head == "|":
+        raise AnovaError(
+            "For residuals that are correlated by distance, write sp_exp(x, y | unit)."
         )
     if tree.kind == "operator" and tree.head not in OPERATORS:
         raise AnovaError(f"'{tree.head}' is not arithmetic. Only + - * / and ^ can be used there.")
@@ -60,7 +67,8 @@ def _unsupported(function: str) -> AnovaError:
     if function in COVARIANCE_CALLS:
         return AnovaError(
             f"{function}() can only be added to the other terms, as in y ~ a + "
-            f"{function}(time | unit)."
+            f"{function}(time | unit). For a field's rows and columns write sp_exp(row, column), "
+            "and for a group's effects at each site (0 + site | g)."
         )
     if function in (*FACTOR_CALLS, "offset", "Error", "cbind", "poly", "trials"):
         return AnovaError(f"{function}() cannot be used at that place in the formula.")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from bayesanova import limits
 from bayesanova.arrays import Floats
 from bayesanova.errors import AnovaError, LimitError
 from bayesanova.formula.polynomials import polynomial, recurrence
+from bayesanova.formula.unsupported import refuse_if_foreign
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "+": np.add,
@@ -189,6 +191,10 @@ class _Parser:
             for m in _TOKEN.finditer(text.rstrip())
             if (kind := m.lastgroup)
         ]
+        # Before any parsing, which their named arguments and quoted text would stop.
+        for token, following in pairwise(found):
+            if token.kind == "name" and following[:2] == ("symbol", "("):
+                refuse_if_foreign(token.text)
         self.symbols = {token[:2] for token in found}
         self.tokens = [_Token("end", "", len(text)), *reversed(found)]
 
