@@ -39,6 +39,7 @@ def bayes_factors(
     seed: int | None = None,
     random: Sequence[str] | None = None,
     frequencies: str | None = None,
+    untreated: object = None,
     sheet: str | int | None = None,
     missing: Sequence[str] | None = None,
 ) -> pd.DataFrame:
@@ -58,7 +59,13 @@ def bayes_factors(
     scales = Scales(*(_scale(name, value) for name, value in given.items()))
     seed = 0 if seed is None else whole_number("seed", seed, 0)
     design = prepare(
-        formula, data, random=random, frequencies=frequencies, sheet=sheet, missing=missing
+        formula,
+        data,
+        random=random,
+        frequencies=frequencies,
+        untreated=untreated,
+        sheet=sheet,
+        missing=missing,
     )
     _require_supported(design)
     terms = terms_by_order(design)

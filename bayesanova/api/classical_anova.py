@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import pandas as pd
 
 from bayesanova.api.description import described, design_sections, stratum_breaks
 from bayesanova.api.pictures import Pictures
-from bayesanova.api.preparation import prepare, response_notes
+from bayesanova.api.preparation import as_texts, prepare, response_notes
 from bayesanova.design.factor_slopes import uncorrelated
 from bayesanova.design.hypotheses import NUMERALS, type_notes, type_number
 from bayesanova.design.refusals import require_residual_variation
@@ -43,6 +43,7 @@ def classical_anova(
     data: Any,
     *,
     ss_type: int | str = 2,
+    repeated: Sequence[str] | None = None,
     random: Sequence[str] | None = None,
     weights: str | None = None,
     frequencies: str | None = None,
@@ -53,6 +54,9 @@ def classical_anova(
     """The classical ANOVA table, with each row tested against its own error term.
 
     `ss_type` is 1 (in sequence), 2 (each term after all that do not contain it) or 3 (after all).
+    `repeated` names the factors that are repeated measures, whose tests are corrected for
+    non-sphericity and whose pairs get errors of their own. `[]` says that all were assigned at
+    random, and by default the data decide. The other options are those of `anova`.
 
     >>> import bayesanova as ba
     >>> oats = ba.datasets.load("oats")
@@ -73,7 +77,7 @@ def classical_anova(
     )
     model = Model(uncorrelated(design))
     model.residual.require([Independent], "classical table", "Use ba.mixed_model or ba.anova.")
-    result = ClassicalAnova(model, chosen)
+    result = ClassicalAnova(model, chosen, as_texts(repeated))
     warn(result.notes[len(result.design.notes) :])
     return result
 
@@ -84,6 +88,7 @@ class ClassicalAnova(Pictures):
     table:     `df, ss, ms, error_term, den_df, F, p, ems` for each row.
     sphericity: for each row with several contrasts within units, Greenhouse and Geisser's
                `epsilon`, the corrected `df` and `den_df`, `F`, `p_gg`, `p_hf` and `mauchly_p`.
+               Its `attrs["corrected"]` are the rows whose `p_gg` is the one to report.
     variances: the moment estimates of the random rows and the residual, negative ones kept.
     r2, adj_r2, rmse: of the least-squares fit of every term. `rmse` is √(residual ss / n).
     root_mse, cv: the root of the residual mean square, and that as a percentage of the mean.
@@ -96,14 +101,17 @@ class ClassicalAnova(Pictures):
 
     _analysis_name = "classical_anova"
 
-    def __init__(self, model: Model, ss_type: int = 2) -> None:
+    def __init__(
+        self, model: Model, ss_type: int = 2, repeated: Sequence[str] | None = None
+    ) -> None:
         design = model.design
         self.model, self.design, self.ss_type = model, described(design), ss_type
         self._analysis = analysis = Analysis(skeleton_of(design, ss_type))
         if not analysis.sums.any():  # an exact fit still has a table, but a constant has none
             require_residual_variation(design)
         self.table = as_table(analysis.table())
-        corrected = sphericity(analysis)
+        self._sphericity = corrected = sphericity(analysis, repeated)
+        self._is_declared = repeated is not None
         self.sphericity = as_table(corrected.table)
         self.variances = pd.Series(analysis.variances, name="variance").rename_axis("source")
         residual, df = float(analysis.sums[-1]), design.residual_df
@@ -140,14 +148,12 @@ class ClassicalAnova(Pictures):
     @cached_property
     def estimates(self) -> Estimates:
         """What is behind every mean, contrast and prediction, made on first use."""
-        from bayesanova.estimates.absorbed import AbsorbedSolution, term_to_absorb
-        from bayesanova.estimates.from_likelihood import LikelihoodEstimates
-        from bayesanova.estimates.from_strata import strata_solution
+        from bayesanova.estimates.classical import ClassicalEstimates
+        from bayesanova.estimates.error_terms import ErrorTerms
 
-        dense = partial(strata_solution, self.model, self._analysis)
-        if (term := term_to_absorb(self._analysis)) is None:
-            return LikelihoodEstimates(dense())
-        return LikelihoodEstimates(AbsorbedSolution(self.model, self._analysis, term, dense))
+        return ClassicalEstimates(
+            self.model, ErrorTerms(self._analysis, self._sphericity.corrected)
+        )
 
     def _variances(self, every: bool) -> Variances:
         from bayesanova.estimates.variances import by_moments
@@ -155,7 +161,7 @@ class ClassicalAnova(Pictures):
         return by_moments(self._analysis, every)
 
     def _test_p(self, term: Term) -> float | None:
-        corrected = self.sphericity["p_gg"].drop(list(self.sphericity.attrs["randomised"]))
+        corrected = self.sphericity.loc[list(self._sphericity.corrected), "p_gg"]
         p = float(corrected.get(term.name, self.table.loc[term.name, "p"]))
         return None if math.isnan(p) else p
 
@@ -182,6 +188,21 @@ class ClassicalAnova(Pictures):
         table = interval_rows(rows, names, ()).reindex(self.variances.index)
         return table.fillna({"estimate": self.variances.clip(lower=0) ** 0.5})
 
+    def _which_test(self) -> str:
+        corrected = self._sphericity.corrected
+        plain = [name for name in self.sphericity.index if name not in corrected]
+        choices = [
+            f"these Greenhouse-Geisser df with p_gg for {listed(corrected)}" * bool(corrected),
+            f"the plain test of {listed(plain)}" * bool(plain),
+        ]
+        text = f"Report {', and '.join(filter(None, choices))}."
+        if self._is_declared:
+            return text
+        return (
+            f"{text} A row is corrected if the data show non-sphericity; to decide by the design, "
+            "name any repeated measures with repeated=."
+        )
+
     def sections(self) -> list[Section]:
         design, table = self.design, self.table
         title = f"Classical ANOVA, Type {NUMERALS[self.ss_type - 1]}: {design.formula}"
@@ -192,13 +213,7 @@ class ClassicalAnova(Pictures):
         sections = [Section(title), *design_sections(design), Section(table=tests, breaks=breaks)]
         if len(self.sphericity):
             heading = "Corrected for non-sphericity"
-            text = ["For repeated measures, report these Greenhouse-Geisser df with p_gg."]
-            if randomised := self.sphericity.attrs["randomised"]:
-                text.append(
-                    "Treatments assigned at random to plots need no correction, so for "
-                    f"{listed(randomised)} report the plain test."
-                )
-            sections.append(Section(heading, text, self.sphericity))
+            sections.append(Section(heading, [self._which_test()], self.sphericity))
         if has_random:
             expected = table[["ems"]].join(self.variances)
             heading = "Expected mean squares and moment estimates"

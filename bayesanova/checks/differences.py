@@ -1,6 +1,7 @@
 """Conditions whose differences within units vary unequally, so that no one error suits all pairs.
 
-Greenhouse and Geisser's correction mends the F test of such a factor, but not its contrasts.
+The classical table gives each pair its own error wherever it can correct the F test. Any other
+analysis has the errors that its formula says, and so needs another formula.
 """
 
 from collections.abc import Iterator
@@ -12,7 +13,9 @@ import numpy as np
 from bayesanova.checks.rewriting import Call
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Factor, Term
-from bayesanova.engines.classical.sphericity import is_randomised, mauchly, repeats_in
+from bayesanova.engines.classical.skeleton import skeleton_of
+from bayesanova.engines.classical.sphericity import mauchly, repeats_in, sphericity
+from bayesanova.engines.classical.table import Analysis
 from bayesanova.errors import AnovaError, listed
 from bayesanova.limits import UNSTRUCTURED_TIMES
 from bayesanova.linalg.indicators import constant, cross, parents
@@ -50,6 +53,9 @@ def unequal_differences(call: Call) -> Iterator[tuple[Note, set[str]]]:
     # Coarsest first, since id:a is no subject where id is one.
     for unit in sorted(units, key=lambda term: term.levels):
         found = [one for factor in waiting if (one := _unequal(design, unit, factor))]
+        if found and call.analysis == "classical_anova":
+            allowed_for = sphericity(Analysis(skeleton_of(design))).table.index
+            found = [one for one in found if one.factor.name not in allowed_for]
         if found:
             factors = [one.factor for one in found]
             waiting = [factor for factor in waiting if factor not in factors]
@@ -66,7 +72,7 @@ def _unequal(design: Design, unit: Term, factor: Factor) -> _Unequal | None:
     """Mauchly's test, on the units that have every level."""
     from scipy.linalg import helmert
 
-    if is_randomised(unit, (factor,)) or not (repeats := repeats_in(unit, (factor,))):
+    if not (repeats := repeats_in(unit, (factor,))):
         return None
     complete = repeats.counts.all(axis=1)
     counts = repeats.counts[complete]

@@ -18,13 +18,14 @@ from scipy.sparse import csr_array, diags_array, hstack
 
 from bayesanova import limits
 from bayesanova.arrays import Bools, Floats, Ints
-from bayesanova.design.projections import OrthogonalStrata, varying_block
+from bayesanova.design.projections import OrthogonalStrata
 from bayesanova.design.terms import Term
 from bayesanova.engines.classical.table import Analysis
 from bayesanova.engines.likelihood.solution import Estimate, Solution
 from bayesanova.estimates.coding import Coding
 from bayesanova.estimates.combinations import Sparse
-from bayesanova.estimates.from_strata import error_variances, within_strata
+from bayesanova.estimates.error_terms import ErrorTerms
+from bayesanova.estimates.from_strata import within_strata
 from bayesanova.linalg.indicators import Indicators, constant, parents, sparse
 from bayesanova.linalg.span import independent_columns, inner_products
 from bayesanova.model.model import Model
@@ -88,9 +89,10 @@ class AbsorbedSolution:
     """Stands for a `Solution`. What needs random effects is asked of the dense one."""
 
     def __init__(
-        self, model: Model, analysis: Analysis, term: Term, dense: Callable[[], Solution]
+        self, model: Model, errors: ErrorTerms, term: Term, dense: Callable[[], Solution]
     ) -> None:
-        self.model, self._analysis, self._make_dense = model, analysis, dense
+        self.model, self._errors, self._make_dense = model, errors, dense
+        self._analysis = analysis = errors.analysis
         design = model.design
         self.params, self.residual_sd = np.empty(0), float(np.sqrt(analysis.means[-1]))
         self.residual_sds, self.residual_values = np.array([self.residual_sd]), ()
@@ -182,9 +184,8 @@ class AbsorbedSolution:
 
     @cached_property
     def _loadings(self) -> list[tuple[Sparse, Floats]]:
-        """How each random term's effects enter the directions."""
-        terms = (self.model.design.terms[m] for m in self._analysis.skeleton.random)
-        return [self._products(sparse([varying_block(term)])) for term in terms]
+        """How the effects of each of the errors' columns enter the directions."""
+        return [self._products(columns) for columns in self._errors.columns]
 
     def _coefficients(self, directions: Floats) -> Floats:
         """Those of ordinary least squares, for each column."""
@@ -224,7 +225,7 @@ class AbsorbedSolution:
         return np.asarray(rows.weights @ self._response[0] + rows.within @ self._response[1])
 
     def _forms(self, rows: _Reduced, form: Callable[[Any], Floats]) -> list[Floats]:
-        """What each of the table's variances multiplies, by a quadratic `form` of some rows."""
+        """The squares that `ErrorTerms.variances` takes, by a quadratic `form` of some rows."""
         weights, within, _ = rows
         parts = [
             within @ b + weights @ a if within.size else weights @ a for a, b in self._loadings
@@ -233,7 +234,7 @@ class AbsorbedSolution:
 
     def _judged(self, values: Floats, multipliers: list[Floats], known: Bools) -> Estimate | None:
         """None if the mean squares have no positive combination for some estimate."""
-        variances, df = error_variances(self._analysis, np.column_stack(multipliers))
+        variances, df = self._errors.variances(multipliers)
         if len(self._random) and np.isnan(variances[known]).any():
             return None
         return Estimate(*(np.where(known, c, np.nan) for c in (values, variances**0.5, df)))
@@ -263,9 +264,11 @@ class AbsorbedSolution:
         rows = csr_array(rows)
         if self._has_random(rows):
             return self._dense.covariance(rows)
-        sizes = np.maximum(list(self._analysis.variances.values()), 0.0)
-        parts = zip(sizes, self._forms(self._reduced(rows), _squares), strict=True)
-        square = np.asarray(sum(size * part for size, part in parts))
+        *sizes, residual = np.maximum(list(self._analysis.variances.values()), 0.0)
+        *parts, noise = self._forms(self._reduced(rows), _squares)
+        square = sum(
+            (size * part for size, part in zip(sizes, parts, strict=False)), residual * noise
+        )
         sds = np.sqrt(square.diagonal())
         scale = self.estimate(rows).se / np.where(sds > 0, sds, 1.0)
         return np.asarray(square * scale * scale[:, None])

@@ -3,7 +3,7 @@
 Each fixed term is estimated after the random terms that its row is adjusted for, so within blocks
 wherever the F test is. An estimate is then w'y for some weights w, and its variance is
 Σ σ²_m |Z_m'w|² + σ²|w|². The combination of mean squares with that expectation is its error term,
-with Satterthwaite's df.
+with Satterthwaite's df; see `error_terms.py`.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,15 +16,16 @@ from scipy.linalg import null_space
 
 from bayesanova.arrays import Bools, Floats, runs
 from bayesanova.design.constraints import spanned_terms
-from bayesanova.design.projections import OrthogonalStrata, varying_block
+from bayesanova.design.projections import OrthogonalStrata
 from bayesanova.design.terms import Term
 from bayesanova.engines.classical.skeleton import Skeleton
-from bayesanova.engines.classical.table import Analysis, satterthwaite
+from bayesanova.engines.classical.table import Analysis
 from bayesanova.engines.likelihood.fitting import fit_likelihood
 from bayesanova.engines.likelihood.fixed import FixedPart
 from bayesanova.engines.likelihood.sampling.kenward_roger import Forms
 from bayesanova.engines.likelihood.search import Optimum
 from bayesanova.engines.likelihood.solution import Estimate, Solution
+from bayesanova.estimates.error_terms import ErrorTerms
 from bayesanova.linalg.cholesky import quadratic_forms
 from bayesanova.linalg.indicators import Indicators, constant, sparse
 from bayesanova.linalg.span import Span
@@ -36,15 +37,6 @@ _ROUNDING = 1e-9
 # Mean squares ignore correlations, so they are used only while correlations change a variance by
 # less than this share.
 _CORRELATED_SHARE = 0.05
-
-
-def error_variances(analysis: Analysis, multipliers: Floats) -> tuple[Floats, Floats]:
-    """The variances and df of estimates, from what each multiplies the table's variances by."""
-    skeleton, size = analysis.skeleton, multipliers[:, -1:]
-    targets = multipliers / np.where(size > 0, size, 1.0)
-    targets[targets < _ROUNDING * skeleton.ems.max(axis=0)] = 0.0
-    error, df = satterthwaite(skeleton.combinations(targets), analysis.means, skeleton.df)
-    return size[:, 0] * error, df
 
 
 def within_strata(skeleton: Skeleton) -> list[tuple[list[Indicators], list[Term]]]:
@@ -83,12 +75,8 @@ class LeastSquares:
             self._corrections.append((span, correction))
         self._ordinary = np.linalg.solve(self._gram, ordinary)
         centre = analysis.y.mean()
-        self.coefficients = self._loadings(np.atleast_2d(analysis.y - centre).T)[0]
+        self.coefficients = self.loadings(np.atleast_2d(analysis.y - centre).T)[0]
         self.coefficients[0] += centre
-
-    def loadings(self, block: Indicators) -> Floats:
-        """Z'WH: how each of a batch's effects enters each coefficient."""
-        return self._loadings(sparse([block]))
 
     def noise(self) -> Floats:
         """H'WH: the covariance of the coefficients for a residual variance of one."""
@@ -100,7 +88,8 @@ class LeastSquares:
                 total += product if j == k else product + product.T
         return np.asarray(total)
 
-    def _loadings(self, columns: Any) -> Floats:
+    def loadings(self, columns: Any) -> Floats:
+        """Z'WH: how the effect of each column enters each coefficient."""
         total = (columns.T * self._weights) @ self._x @ self._ordinary
         for span, correction in self._corrections:
             total += self._products(columns, [span]) @ correction
@@ -149,10 +138,10 @@ class LeastSquares:
         return coded / np.where(lengths > 0, lengths, 1.0), ["", *owners]
 
 
-def strata_solution(model: Model, analysis: Analysis) -> Solution:
+def strata_solution(model: Model, errors: ErrorTerms) -> Solution:
     reml = fit_likelihood(model, "reml")
     # Without random terms, REML is least squares already.
-    return StrataSolution(reml, analysis) if reml.random else reml
+    return StrataSolution(reml, errors) if reml.random else reml
 
 
 class StrataSolution(Solution):
@@ -162,9 +151,9 @@ class StrataSolution(Solution):
     squares have no positive combination.
     """
 
-    def __init__(self, reml: Solution, analysis: Analysis) -> None:
+    def __init__(self, reml: Solution, errors: ErrorTerms) -> None:
         super().__init__(reml.likelihood, Optimum(reml.point, reml.converged))
-        self._analysis = analysis
+        self._errors = errors
 
     @blas_threads_for()
     def estimate(self, rows: Any, adjusted: bool = True) -> Estimate:
@@ -194,8 +183,7 @@ class StrataSolution(Solution):
 
     def _judged(self, values: Floats, forms: Forms, estimable: Bools) -> Estimate:
         """Estimates with the standard errors and df of their error terms."""
-        multipliers = np.column_stack([forms(square) for square in self._components])
-        variances, df = error_variances(self._analysis, multipliers)
+        variances, df = self._errors.variances([forms(square) for square in self._components])
         whole, correlated = map(forms, self._by_reml)
         lacking = np.isnan(variances) | (np.abs(correlated) > _CORRELATED_SHARE * whole)
         if lacking.any():
@@ -205,13 +193,12 @@ class StrataSolution(Solution):
 
     @cached_property
     def _least_squares(self) -> LeastSquares:
-        return LeastSquares(self._analysis, self.matrices.fixed)
+        return LeastSquares(self._errors.analysis, self.matrices.fixed)
 
     @cached_property
     def _components(self) -> list[Floats]:
-        """What each of the table's variances multiplies in the covariance of the coefficients."""
-        random = (varying_block(self.design.terms[m]) for m in self._analysis.skeleton.random)
-        loadings = map(self._least_squares.loadings, random)
+        """The coefficients' covariance from each of the errors' columns, and from the residuals."""
+        loadings = map(self._least_squares.loadings, self._errors.columns)
         return [*(each.T @ each for each in loadings), self._least_squares.noise()]
 
     @cached_property
@@ -220,7 +207,7 @@ class StrataSolution(Solution):
         own = self.residual_sd**2 * self._components[-1]
         shared = np.zeros_like(own)
         for k, bar in enumerate(self.matrices.bars):
-            loadings = [self._least_squares.loadings(block) for block in bar.blocks]
+            loadings = [self._least_squares.loadings(sparse([block])) for block in bar.blocks]
             matrix = self.likelihood.unit**2 * self.matrices.cone.matrix(self.point.x, k)
             for (a, b), entry in np.ndenumerate(matrix):
                 part = own if a == b else shared

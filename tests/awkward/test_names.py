@@ -1,12 +1,63 @@
 """No column's name and no level's label chooses a term, a test, a number or a verdict."""
 
+import re
+
 import numpy as np
 import pytest
 
 import bayesanova as ba
+from bayesanova.api.reporting.report import Report
+from bayesanova.output.report.page import Image
 from tests.design.test_controls import CONTROLS, ROW, between, trial
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesanova.AnovaWarning")
+
+SUGGESTIVE = ["block", "rep", "plot", "subject", "week", "candidate", "harvest", "judge", "row"]
+LABELS = ["control", "none", "placebo", "0", "check", "nil", "a - b", "treated", "Day 7", "zero"]
+LAYOUTS = {
+    "y ~ A + (1 | B)": ba.layout(B=3, A=6),
+    "y ~ B + A": ba.layout(B=4, A=3),
+    "y ~ A * B + (1 | C / A)": ba.layout(C=4, A=3, B=4),
+    "y ~ A * B + Error(C / (A * B))": ba.layout(C=9, A=3, B=2),
+    "y ~ A * B": ba.layout(A=3, B=3, C=3).iloc[6:],
+    "y ~ (1 | A) + (1 | B)": ba.layout(A=8, B=3),
+}
+
+
+def disguised(data, names, labels, rng):
+    """The table under some of these names and labels, at random, and the new names by the old."""
+    columns = data.columns.drop("y")
+    named = dict(zip(columns, rng.permutation(names).tolist(), strict=False))
+    relabelled = {c: rng.permutation(labels)[data[c].factorize()[0]] for c in columns}
+    return data.assign(**relabelled).rename(columns=named), named
+
+
+def findings(formula, data, named, folder):
+    """The numbers of the table and the pairs, and the report's verdicts under the old names."""
+    result = ba.classical_anova(re.sub("[ABC]", lambda m: named[m[0]], formula), data)
+    numbers = [*result.table[["df", "den_df", "F"]].to_numpy().ravel()]
+    for term in result.design.fixed_terms[:2]:
+        pairs = result.contrasts(term.name)[["estimate", "se", "df", "p"]]
+        numbers += [*np.sort(pairs.abs(), axis=0).ravel()]
+    head = result.report(folder / "report.html").read_text("utf-8").partition("<nav>")[0]
+    for old, new in named.items():
+        head = re.sub(rf"\b{new}\b", old, head)
+    quoted = r"<p><strong>(?!Warning).*?</strong>|F\(.*?\) = .*?\)|a difference of \S+|for each \w+"
+    return numbers, re.findall(quoted, head)
+
+
+@pytest.mark.parametrize(("seed", "formula"), list(enumerate(LAYOUTS)))
+def test_renaming_and_relabelling_change_nothing(seed, formula, tmp_path, monkeypatch):
+    # Pictures and simulated checks take most of a report's time.
+    monkeypatch.setattr(Image, "of", lambda *_: Image("", "", 1, 1))
+    monkeypatch.setattr(Report, "checks", lambda _: iter(()))
+    rng, data = np.random.default_rng(seed), LAYOUTS[formula]
+    a, b = (data[name].factorize()[0] for name in "AB")
+    data = data.assign(y=a / 2 + b + rng.normal(size=len(data)) * np.where(a, 1, 1 + seed))
+    plain = disguised(data, ["xa", "xb", "xc"], list("pqrstuvwz"), rng)
+    loaded = disguised(data, SUGGESTIVE, LABELS, rng)
+    (numbers, verdicts), other = (findings(formula, *one, tmp_path) for one in (plain, loaded))
+    assert other == (pytest.approx(numbers, rel=1e-6, nan_ok=True), verdicts) and verdicts
 
 
 @pytest.mark.parametrize("right", ["t * dose", "dose * t", "t + dose"])

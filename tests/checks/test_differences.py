@@ -30,7 +30,9 @@ def warnings_on(table):
 )
 def test_the_remedy_gives_each_pair_its_own_error(formula, tasks):
     data = study(1, wild=4, tasks=tasks)
-    result = ba.classical_anova(formula, data)
+    table = ba.classical_anova(formula, data)
+    assert not warnings_on(table.contrasts("drink")) and CODE not in [n.code for n in table.check()]
+    result = ba.mixed_model(formula, data)
     (note,) = warnings_on(result.contrasts("drink"))
     assert "'b - c'" in note
     assert warnings_on(result.means("drink")) == [note]
@@ -50,9 +52,12 @@ def test_a_bayesian_fit_warns_of_that_factor_alone():
     assert not warnings_on(fit.contrasts("task"))
 
 
-def test_spherical_data_and_randomised_blocks_draw_none():
+def test_spherical_data_draw_none():
     formula = "y ~ drink + (1 | id)"
     results = (ba.mixed_model(formula, study(seed, wild=1)) for seed in range(40))
     assert sum(bool(warnings_on(result.contrasts("drink"))) for result in results) <= 1
-    blocks = study(1, wild=4).rename(columns={"id": "block"})
-    assert not warnings_on(ba.mixed_model("y ~ drink + (1 | block)", blocks).contrasts("drink"))
+
+
+def test_a_table_that_cannot_be_corrected_draws_the_warning():
+    result = ba.classical_anova("y ~ drink + (1 | id)", study(1, wild=4).drop(index=0))
+    assert warnings_on(result.contrasts("drink"))

@@ -20,11 +20,10 @@ from bayesanova.api.drawing import draw_sds, has_counts, mean_axis
 from bayesanova.api.methods_of_testing import marginal_tests
 from bayesanova.api.pictures import Pictures
 from bayesanova.api.random_covariance import WithRandomCovariance
-from bayesanova.api.reporting.roles import rated_unit
 from bayesanova.api.reporting.treatments import Treatments
 from bayesanova.api.residual_covariance import WithResidualCovariance
 from bayesanova.checks.findings import Findings
-from bayesanova.design.terms import RESIDUAL
+from bayesanova.design.terms import RESIDUAL, lies_within
 from bayesanova.errors import AnovaWarning
 from bayesanova.estimates.scales import to_response
 from bayesanova.files import write_whole
@@ -117,15 +116,14 @@ class Report:
 
     @cached_property
     def treatments(self) -> Treatments:
-        return Treatments(self.result, {t.name: self.evidence(t.name) for t in self.design.terms})
+        evidence = {term.name: self.evidence(term.name) for term in self.design.terms}
+        return Treatments(self.result, evidence, self.tested)
 
     def evidence(self, name: str) -> Evidence:
         """A row's test, corrected for non-sphericity wherever that applies."""
         tables = (section.table for section in self.test_sections if section.table is not None)
         rows = [
-            table.loc[name]
-            for table in tables
-            if name in table.index and name not in table.attrs.get("randomised", ())
+            table.loc[name] for table in tables if name in table.attrs.get("corrected", table.index)
         ]
         plain, corrected = (
             next((answers.evidence_in(r, self.design.residual_df) for r in rows if p in r), None)
@@ -216,22 +214,34 @@ class Report:
         return "" if to_response(self.model) is None else mean_axis(self.model, "link")
 
     def precision(self) -> Iterator[Item]:
-        """A study with no fixed term is one of raters or of precision, and answers that."""
+        """A study with no fixed term is one of precision, and perhaps of raters."""
         terms = self.design.terms
-        if unit := rated_unit(self.design):
-            single, whole = self.result.reliability(unit, n=1), self.result.reliability(unit)
-            self.on_variation.insert(0, answers.reliability(unit, single, whole))
-            yield table_section(single, "Reliability of one rating")
-            yield table_section(whole, "Reliability of the mean rating")
-            yield Image.of(self.result.plot_reliability(unit), "Reliability by number of raters")
-        elif terms and all(term.random and not term.covariates for term in terms):
-            table = self.result.precision().dropna(axis="columns", how="all")
-            if self.model.family.has_residual:
-                self.on_variation.append(answers.total(table.iloc[-1]))
-            yield table_section(table, "Precision: SDs, and CVs in percent")
+        if not terms or any(term.covariates or not term.random for term in terms):
+            return
+        yield from or_reason(self._precision)
+        mains = [term for term in terms if len(term.factors) == 1]
+        if len(mains) == len(self.design.factors) == 2:
+            # What is rated usually outnumbers its raters. As that is a guess, both are given.
+            rated, raters = sorted(mains, key=lambda term: -term.levels)
+            if not lies_within(rated, raters):
+                yield from self._reliability(rated.name, self.on_variation)
+                other = or_reason(lambda: self._reliability(raters.name, []))
+                yield Folded(f"Reliability for each {raters.name}", other)
+
+    def _precision(self) -> Iterator[Item]:
+        table = self.result.precision().dropna(axis="columns", how="all")
+        if self.model.family.has_residual:
+            self.on_variation.append(answers.total(table.iloc[-1]))
+        yield table_section(table, "Precision: SDs, and CVs in percent")
+
+    def _reliability(self, unit: str, found: list[Answer]) -> Iterator[Item]:
+        single, whole = self.result.reliability(unit, n=1), self.result.reliability(unit)
+        found.append(answers.reliability(unit, single, whole))
+        yield table_section(single, f"Reliability of one observation for each {unit}")
+        yield table_section(whole, f"Reliability of the mean for each {unit}")
+        yield Image.of(self.result.plot_reliability(unit), "Reliability by number of observations")
 
     def blocks(self) -> Iterator[Item]:
-        yield from or_reason(self.treatments.block_items)
         random = [term for term in self.design.batches if term.random]
         random.sort(key=lambda term: len(term.factors))
         for term in random[:_MOST_BATCHES]:
@@ -270,14 +280,14 @@ class Report:
     def prose(self) -> Iterator[Item]:
         results = [*(answer.text for answer in self.answers), answers.checks(self.findings)]
         methods, *references = self.methods()
-        methods += f" {_ON_TYPE_III}" * any(answers.TYPE_III in text for text in results)
+        methods += f" {_ON_TYPE_III}" * bool(len(self.marginal_tests))
+        methods = f"{methods} {self.treatments.borrowed()}".strip()
         yield Section(text=["A draft to edit for a paper."])
         yield Prose([methods, " ".join(filter(None, results)), *references])
 
     def methods(self) -> list[str]:
         """The paragraph on what was done, and then the works that it cites."""
-        is_corrected = any(answers.CORRECTED in answer.text for answer in self.answers)
-        return [frequentist_methods(self.model, self.method, is_corrected)]
+        return [frequentist_methods(self.model, self.method, bool(self.treatments.corrected))]
 
     def versions(self) -> Iterator[Item]:
         libraries = ", ".join(f"{name} {version(name)}" for name in self.libraries)

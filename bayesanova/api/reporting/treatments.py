@@ -13,7 +13,6 @@ from matplotlib.figure import Figure
 from bayesanova.api.drawing import mean_axis
 from bayesanova.api.drawing_means import MeansPlot, draw_means, pooling_note
 from bayesanova.api.pictures import Pictures
-from bayesanova.api.reporting.roles import treatments_and_blocks
 from bayesanova.design.terms import Term
 from bayesanova.errors import AnovaError
 from bayesanova.estimates.grid import column_mean
@@ -37,11 +36,19 @@ _SAID_OF_MEANS = ("back-transformed", "contrast-scale")
 
 
 class Treatments:
-    """The chapter on the fixed terms, which leaves an answer for each as it is written."""
+    """The chapter on the fixed terms, which leaves an answer for each as it is written.
 
-    def __init__(self, result: Pictures, evidence: Mapping[str, Evidence]) -> None:
+    `tested` gave the `evidence`. Where it corrected a test, its means and pairs are quoted too,
+    since only they have the separate errors that the correction calls for.
+    """
+
+    def __init__(
+        self, result: Pictures, evidence: Mapping[str, Evidence], tested: Pictures | None
+    ) -> None:
         self.result, self.design, self.evidence = result, result.design, evidence
-        self.terms, self.blocks = treatments_and_blocks(self.design)
+        self.terms, self._tested = self.design.fixed_terms, tested or result
+        self.blocks: list[Term] = []
+        self.corrected = [term for term in self.terms if evidence[term.name].is_corrected]
         self.answers: list[Answer] = []
         model, is_ordinal = result.model, bool(self.design.observed.categories)
         self.plot = MeansPlot("score" if is_ordinal else "response")
@@ -108,16 +115,25 @@ class Treatments:
             "Means are those of a typical unit." * (has_means and is_typical),
             "Means include the extra zeros; s, slopes and tests are of the counts apart from them."
             * (design.options.zero_inflation is not None),
+            self.borrowed(),
             answers.CLEAR,
         ]
         return " ".join(filter(None, sentences))
 
-    def block_items(self) -> Iterator[Item]:
-        for term in self.blocks[:_MOST_FACTORS]:
-            if len(term.factors) == 1 and term.levels <= MOST_NAMED:
-                table = self._means(term.factors[0].name, [])
-                section = self._section(table, term.factor_names)
-                yield Folded(f"Means of {term.name}", [section])
+    def borrowed(self) -> str:
+        """Which estimates are not the result's own."""
+        if not self.corrected or self._tested is self.result:
+            return ""
+        return (
+            f"For {in_prose(term.name for term in self.corrected)}, where the data show "
+            "non-sphericity, means and differences are the classical ones with their confidence "
+            "intervals, since those give each pair its own error."
+        )
+
+    def _source(self, names: Sequence[str]) -> Pictures:
+        """The result that gives the means of these factors or covariates."""
+        is_corrected = any({*t.factor_names, *_columns(t)} <= set(names) for t in self.corrected)
+        return self._tested if is_corrected else self.result
 
     def _strongest(self, terms: list[Term], most: int) -> list[Term]:
         chosen = sorted(terms, key=lambda term: self.evidence[term.name].rank)[:most]
@@ -167,8 +183,7 @@ class Treatments:
         """One factor's levels are compared within each level of the others."""
         parents = self.result.estimates.nesting.parents
         nested = [f for f in term.factors if set(parents[f.name]) & set(term.factor_names)]
-        # Times and doses run across the picture, and what is compared has the lines.
-        ordered = sorted(term.factors, key=lambda f: (f.name in self.design.readings, f.levels))
+        ordered = sorted(term.factors, key=lambda factor: factor.levels)
         inner = nested[-1] if nested else ordered[0]
         by = [factor.name for factor in ordered if factor is not inner]
         within = f"{inner.name} within {in_prose(by)}"
@@ -183,18 +198,22 @@ class Treatments:
         if nested:
             figure = self._picture(table, inner.name, by)
         else:
-            lines = [*by[:-1], inner.name]
-            figure = self.result.plot_interaction(by[-1], lines, log=self._spans_decades(table))
+            # Times and doses run across the picture.
+            *lines, across = sorted(
+                [*by[:-1], inner.name, by[-1]], key=lambda name: name in self.design.readings
+            )
+            source = self._source(term.factor_names)
+            figure = source.plot_interaction(across, lines, log=self._spans_decades(table))
         yield Image.of(figure, f"The means of {within}")
         is_open = evidence.is_clear is not False
         yield self._sized(self._section(table, term.factor_names), f"Means of {within}", is_open)
         yield from self._differences(pairs, f"between the levels of {within}", is_open)
 
     def _covariate(self, column: str, terms: Sequence[Term]) -> Iterator[Item]:
-        result, factors = self.result, self.design.factors
         batches = [term for term in terms if term.factors]
         batch = min(batches, key=lambda term: self.evidence[term.name].rank, default=None)
         by = [name for name in batch.factor_names if name != column] if batch else []
+        result, factors = self._source([column, *by]), self.design.factors
         each = f" for each {in_prose(by)}" * bool(by)
         yield Section(f"Slope on {column}{each}")
         evidence = {term.name: self.evidence[term.name] for term in terms}
@@ -222,12 +241,12 @@ class Treatments:
     def _means(self, name: str, by: list[str]) -> pd.DataFrame:
         """Letters among more means than a picture can name would be slow, and too long to read."""
         lettered = self.design.factors[name].levels <= MOST_NAMED
-        return replace(self.plot, letters=lettered).table(self.result, name, by, {})
+        return replace(self.plot, letters=lettered).table(self._source([name, *by]), name, by, {})
 
     def _picture(self, table: pd.DataFrame, name: str, by: list[str]) -> Figure:
         letters = len(table) <= MOST_NAMED
         plot = replace(self.plot, letters=letters, log=self._spans_decades(table))
-        return draw_means(self.result, name, by, {}, plot, table)
+        return draw_means(self._source([name, *by]), name, by, {}, plot, table)
 
     def _spans_decades(self, table: pd.DataFrame) -> bool:
         """Whether means that are compared by ratios need a log axis to be seen."""
@@ -240,7 +259,8 @@ class Treatments:
     ) -> pd.DataFrame | None:
         if not 0 < families * levels * (levels - 1) // 2 <= _MOST_PAIRS:
             return None
-        return self.result.contrasts(name, by, slope=slope, scale="link" if slope else self.scale)
+        source = self._source([name, *by, slope or name])
+        return source.contrasts(name, by, slope=slope, scale="link" if slope else self.scale)
 
     def _differences(
         self, pairs: pd.DataFrame | None, what: str, is_open: bool = True, is_slope: bool = False

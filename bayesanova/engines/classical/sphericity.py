@@ -3,10 +3,13 @@
 Each unit's means are turned into orthonormal contrasts of a row's within-unit factors. The row's
 F test takes their covariance to be spherical, and epsilon says how far it is from that (Greenhouse
 and Geisser 1959; Huynh and Feldt 1976, with Lecoutre's 1991 correction for several groups).
+
+Treatments that were randomised within blocks have the same layout and need no correction, which
+with few blocks would cost most of their power. So the data decide, unless the user says.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache, reduce
 from typing import NamedTuple
 
@@ -14,10 +17,10 @@ import numpy as np
 import pandas as pd
 
 from bayesanova.arrays import Floats, Ints
-from bayesanova.design.names import comes_in_order, is_field_unit
+from bayesanova.design.design import Design
 from bayesanova.design.terms import Factor, Term, cell_labels
 from bayesanova.engines.classical.table import Analysis
-from bayesanova.errors import listed
+from bayesanova.errors import AnovaError, listed, unknown
 from bayesanova.linalg.indicators import constant, cross, parents
 from bayesanova.linalg.span import Span
 from bayesanova.notes import Note
@@ -27,23 +30,29 @@ COLUMNS = ("epsilon", "df", "den_df", "F", "p_gg", "p_hf", "mauchly_p")
 # Epsilon needs a matrix with a row and a column for each cell.
 _MOST_CELLS = 1_000
 _ALPHA = 0.05
+# The level at which epsilon shows non-sphericity. A needless correction costs most on few df.
+_LEVEL, _LEVEL_ON_FEW_DF, _FEW_DF = 0.1, 0.05, 3
+# With fewer units than this, an empty cell is more likely a lost plot than a missed visit.
+_MANY_UNITS = 8
 
 
 class Sphericity(NamedTuple):
     """The table's own notes say why any other row within units has no correction.
 
-    Its `attrs["randomised"]` are the rows that need none: treatments within blocks or plots.
+    Its `attrs["corrected"]` are the rows whose corrected test is the one to report.
 
+    corrected: those rows, with their units.
     reversals: the notes on rows that are significant only without their correction.
     gaps:      the note on units that lack a cell.
     """
 
     table: pd.DataFrame
+    corrected: dict[str, "Repeats"]
     reversals: list[Note]
     gaps: list[Note]
 
 
-class _Repeats(NamedTuple):
+class Repeats(NamedTuple):
     """Units, and the factors of a row that vary within them. `places` are in units × cells."""
 
     unit: Term
@@ -52,8 +61,11 @@ class _Repeats(NamedTuple):
     counts: Ints
 
 
-def sphericity(analysis: Analysis) -> Sphericity:
-    """The corrected test of each fixed row that has more than one contrast within units."""
+def sphericity(analysis: Analysis, repeated: Collection[str] | None = None) -> Sphericity:
+    """The corrected test of each fixed row that has more than one contrast within units.
+
+    `repeated` names the factors that need it; None leaves that to the data.
+    """
     skeleton = analysis.skeleton
     design = skeleton.design
     # Coarsest first, since id:a is no subject where id is one.
@@ -64,7 +76,7 @@ def sphericity(analysis: Analysis) -> Sphericity:
 
     @cache
     def varying(unit: Term) -> frozenset[Factor]:
-        return frozenset(f for f in design.factors.values() if parents(unit.block, f.block) is None)
+        return varying_within(design, unit)
 
     @cache
     def gap_in(unit: Term) -> str | None:
@@ -73,7 +85,9 @@ def sphericity(analysis: Analysis) -> Sphericity:
         )
         return _gap(whole) if whole else None
 
-    rows, pooled, gaps, randomised = {}, [], [], []
+    if repeated:
+        _require_within(repeated, fixed, [factor for unit in units for factor in varying(unit)])
+    rows, pooled, gaps, corrected = {}, [], [], {}
     for row, step in enumerate(skeleton.steps):
         term = design.terms[step.term]
         if term.random:
@@ -85,14 +99,16 @@ def sphericity(analysis: Analysis) -> Sphericity:
                 own := repeats_in(unit, factors)
             ):
                 continue
-            is_random = is_randomised(unit, factors)
-            candidates += [unit] * (not is_random)
+            is_named = any(factor.name in (repeated or ()) for factor in factors)
+            candidates += [unit] * (is_named or (repeated is None and unit.levels >= _MANY_UNITS))
             scatter = _scatter(analysis, row, own, varying(unit))
             if scatter is not None:
                 cells = math.prod(f.levels for f in varying(unit) & fixed)
                 rows[term.name] = _corrected(analysis, row, scatter, cells)
-                # Names can mislead, so Mauchly's test may overrule them.
-                randomised += [term.name] * (is_random and not rows[term.name][-1] < _ALPHA)
+                df = analysis.tests.den_df[row] / len(scatter)
+                is_shown = rows[term.name][-1] < _ALPHA or _has_low_epsilon(scatter, df)
+                if is_named or (repeated is None and is_shown):
+                    corrected[term.name] = own
                 break
         else:
             if gap := next(filter(None, map(gap_in, candidates)), None):
@@ -117,16 +133,38 @@ def sphericity(analysis: Analysis) -> Sphericity:
             "Error(id / (a * b)) gives."
         )
         reasons.append(Note("no-sphericity", text))
-    table.attrs |= {"notes": tuple(reasons), "randomised": tuple(randomised)}
-    return Sphericity(table, list(_reversals(analysis, table)), notes)
+    table.attrs |= {"notes": tuple(reasons), "corrected": tuple(corrected)}
+    reversals = _reversals(analysis, table if repeated is None else table.loc[list(corrected)])
+    return Sphericity(table, corrected, list(reversals), reasons if repeated else notes)
 
 
-def is_randomised(unit: Term, factors: tuple[Factor, ...]) -> bool:
-    """Whether these look like treatments that were assigned at random within a block or plot."""
-    return is_field_unit(unit.name) and not any(comes_in_order(f.name) for f in factors)
+def _require_within(names: Iterable[str], fixed: set[Factor], varying: list[Factor]) -> None:
+    known = {factor.name: factor for factor in fixed}
+    for name in names:
+        if name not in known:
+            raise unknown("fixed factor, for repeated=, called", name, sorted(known))
+        if known[name] not in varying:
+            raise AnovaError(
+                f"repeated= names '{name}', which varies within no random term. Write the units "
+                "that were measured repeatedly as one, as in (1 | id)."
+            )
 
 
-def repeats_in(unit: Term, factors: tuple[Factor, ...]) -> _Repeats | None:
+def varying_within(design: Design, unit: Term) -> frozenset[Factor]:
+    return frozenset(f for f in design.factors.values() if parents(unit.block, f.block) is None)
+
+
+def between_units(design: Design, unit: Term, terms: Iterable[Term]) -> Span:
+    """On the units: the span of the terms, without their factors that vary within units."""
+    one, first = constant(unit.levels), unit.block.representatives()
+    blocks, varying = [one], varying_within(design, unit)
+    for term in terms:
+        parts = cross([one, *(f.block.take(first) for f in term.factors if f not in varying)])
+        blocks.append(parts._replace(values=None if term.values is None else term.values[first]))
+    return Span(blocks, None)
+
+
+def repeats_in(unit: Term, factors: tuple[Factor, ...]) -> Repeats | None:
     """None unless the units hold a fair share of the cells."""
     cells = math.prod(factor.levels for factor in factors)
     if cells > _MOST_CELLS or unit.levels * cells > 2 * len(unit.codes):
@@ -134,10 +172,10 @@ def repeats_in(unit: Term, factors: tuple[Factor, ...]) -> _Repeats | None:
     shape = (unit.levels, *(factor.levels for factor in factors))
     places = np.ravel_multi_index((unit.codes, *(factor.codes for factor in factors)), shape)
     counts = np.bincount(places, minlength=unit.levels * cells).reshape(unit.levels, cells)
-    return _Repeats(unit, factors, places, counts)
+    return Repeats(unit, factors, places, counts)
 
 
-def _gap(repeats: _Repeats) -> str | None:
+def _gap(repeats: Repeats) -> str | None:
     """The first empty cell in words. Blocks that are all incomplete were planned so."""
     unit, factors, _, counts = repeats
     is_short = (counts == 0).any(axis=1)
@@ -151,7 +189,7 @@ def _gap(repeats: _Repeats) -> str | None:
 
 
 def _scatter(
-    analysis: Analysis, row: int, repeats: _Repeats, varying: frozenset[Factor]
+    analysis: Analysis, row: int, repeats: Repeats, varying: frozenset[Factor]
 ) -> Floats | None:
     """The contrasts' residual sums of squares and products, if they are the row's error term."""
     from scipy.linalg import helmert
@@ -164,13 +202,9 @@ def _scatter(
     means = np.bincount(places, centred).reshape(counts.shape) / counts
     scores = reduce(np.kron, [helmert(factor.levels) for factor in factors]) @ means.T
     # What differs between the units, and has its interaction with these factors in the model.
-    between, first = [constant(unit.levels)], unit.block.representatives()
-    for term in skeleton.design.terms:
-        if varying & {*term.factors} == {*factors} and term.name != skeleton.names[errors[0]]:
-            parts = [factor.block.take(first) for factor in term.factors if factor not in varying]
-            own = cross([between[0], *parts])
-            between.append(own._replace(values=None if term.values is None else term.values[first]))
-    span = Span(between, None)
+    terms = (t for t in skeleton.design.terms if t.name != skeleton.names[errors[0]])
+    interacting = (term for term in terms if varying & {*term.factors} == {*factors})
+    span = between_units(skeleton.design, unit, interacting)
     left = span.residuals(scores)
     scatter: Floats = left @ left.T * counts[0, 0] * skeleton.design.size[0]
     has_df = len(scores) * (unit.levels - span.rank) == skeleton.df[errors[0]]
@@ -199,6 +233,29 @@ def _corrected(analysis: Analysis, row: int, scatter: Floats, cells: int) -> lis
     ]
 
 
+def _has_low_epsilon(scatter: Floats, df: float) -> bool:
+    """John's test of sphericity, which unlike Mauchly's needs no more units than levels.
+
+    Its statistic, the sum of the eigenvalues' squared shares, is taken to follow the beta
+    distribution that has its exact range, mean and variance.
+    """
+    from scipy.special import betaincc
+
+    size = len(scatter)
+    if df < 2:
+        return False
+    total, least = df * size, 1 / min(df, size)
+    mean = (df + size + 1) / (total + 2)
+    spread = 2 * (df**2 + size**2) + 5 * (total + df + size + 1)
+    square = (total * (df + size + 1) ** 2 + 4 * spread) / ((total + 2) * (total + 4) * (total + 6))
+    shape = (mean - least) * (1 - mean) / (square - mean**2) - 1
+    a, b = shape * np.array([mean - least, 1 - mean]) / (1 - least)
+    found = (((scatter / scatter.trace()) ** 2).sum() - least) / (1 - least)
+    return bool(
+        betaincc(a, b, np.clip(found, 0, 1)) < (_LEVEL if df > _FEW_DF else _LEVEL_ON_FEW_DF)
+    )
+
+
 def mauchly(shares: Floats, df: float, cells: int) -> float:
     """Mauchly's test by Box's series to its second term. NaN if the covariance is singular."""
     from scipy.special import chdtrc
@@ -222,18 +279,18 @@ def _reversals(analysis: Analysis, table: pd.DataFrame) -> Iterator[Note]:
         for name, p in table["p_gg"].items()
         if plain[name] < _ALPHA <= p
     }
-    randomised = [name for name in table.attrs["randomised"] if name in lost]
-    if repeated := [text for name, text in lost.items() if name not in randomised]:
+    corrected = table.attrs["corrected"]
+    if tests := [text for name, text in lost.items() if name in corrected]:
         text = (
-            f"Corrected for non-sphericity, the test of {' and of '.join(repeated)} is no longer "
-            f"significant at {_ALPHA}. Report that one for repeated measures; the plain test "
-            "stands only if the levels were assigned at random within each unit."
+            f"Corrected for non-sphericity, the test of {' and of '.join(tests)} is no longer "
+            f"significant at {_ALPHA}. Report that one, unless the levels were assigned at random "
+            "within each unit."
         )
         yield Note("sphericity", text)
-    if randomised:
+    if names := [name for name in lost if name not in corrected]:
         text = (
-            f"The plain test of {listed(randomised)} stands, as for any treatment assigned at "
-            "random to plots. Only if the levels are times or depths, report p_gg, which is not "
-            f"significant at {_ALPHA}."
+            f"The plain test of {listed(names)} stands, since the data show no non-sphericity. A "
+            "few units can hide it, so for repeated measures see p_gg, which is not significant "
+            f"at {_ALPHA}."
         )
         yield Note("sphericity", text)

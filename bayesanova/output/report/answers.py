@@ -22,7 +22,7 @@ CLEAR = (
     "Clear means clear at the 5% level, allowing for all the pairs. What is not clear may still be "
     "large: see its interval."
 )
-CORRECTED = "Greenhouse-Geisser corrected"
+_CORRECTED = "Greenhouse-Geisser corrected"
 TYPE_III = "Type III"
 _MIXED = "some sign of a difference"
 _ALPHA = 0.05
@@ -46,6 +46,7 @@ class Evidence:
     figures: tuple[str, ...] = ()
     p: float = math.nan
     size: float = 0.0
+    is_corrected: bool = False
 
     @property
     def is_clear(self) -> bool | None:
@@ -76,8 +77,8 @@ def evidence_in(row: pd.Series, residual_df: float) -> Evidence:
         text = f"F({degrees(df)}, {degrees(den_df)}) = {number(row.get('F', chisq / df))}"
     else:
         text = f"χ²({degrees(df)}) = {number(chisq)}"
-    corrected = f", {CORRECTED}" * ("p_gg" in row)
-    return Evidence((f"{text}, {p_statement(p)}{corrected}",), p)
+    corrected = f", {_CORRECTED}" * ("p_gg" in row)
+    return Evidence((f"{text}, {p_statement(p)}{corrected}",), p, is_corrected="p_gg" in row)
 
 
 def estimate(row: pd.Series, column: str = "") -> str:
@@ -227,6 +228,7 @@ def _difference(
 ) -> pd.Series | None:
     """The higher level against the lower, whichever way round the table has them."""
     sign = "/" if is_ratio else "-"
+    high, low = (f"({label})" if f" {sign} " in str(label) else label for label in (high, low))
     if pairs is not None and (name := f"{high} {sign} {low}") in pairs.index:
         return pairs.loc[name]
     if pairs is not None and (name := f"{low} {sign} {high}") in pairs.index:
@@ -315,15 +317,15 @@ def total(row: pd.Series) -> Answer:
 
 
 def reliability(unit: str, single: pd.DataFrame, whole: pd.DataFrame) -> Answer:
-    """The `reliability` of a single rating, and of the mean of this study's."""
+    """The `reliability` of a single observation, and of the mean of this study's."""
 
     def both(table: pd.DataFrame) -> str:
         return " and ".join(f"{estimate(row)} for {name}" for name, row in table.iterrows())
 
     return Answer(
         "Reliability",
-        f"The intraclass correlation of one rating for each {unit} was {both(single)}. That of the "
-        f"mean rating was {both(whole)}.",
+        f"The intraclass correlation of one observation for each {unit} was {both(single)}. "
+        f"That of the mean was {both(whole)}.",
     )
 
 

@@ -24,6 +24,10 @@ _UNPOOLED = (
     "For means and contrasts we did not pool the levels of {}, but sampled the same model with a "
     "wide normal prior on those effects. Intervals for their pairwise differences are simultaneous."
 )
+_CORRECTED = (
+    "Where a test has Greenhouse and Geisser's correction for non-sphericity, each pair has its "
+    "own error, and Šidák's method replaces Tukey's if that error has few df."
+)
 _SDS_EXPLAINED = (
     "The finite-population standard deviation s is the spread of the levels in the study, and the "
     "superpopulation standard deviation σ is that of new levels."
@@ -56,9 +60,9 @@ def frequentist_methods(model: Model, method: str, is_corrected: bool) -> str:
     sentences = [
         _model(model, method),
         f"We took {in_prose(random)} as random." * bool(random),
-        "Tests of repeated measures have Greenhouse and Geisser's correction." * is_corrected,
         "Means are estimated marginal means, and their pairs are compared by Tukey's method."
         * any(term.factors and not term.random for term in terms),
+        _CORRECTED * is_corrected,
         f"We used bayesanova {__version__}, and give 95% confidence intervals in brackets.",
     ]
     return " ".join(filter(None, sentences))

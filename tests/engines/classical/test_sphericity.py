@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import bayesanova as ba
+from bayesanova.engines.classical.sphericity import _has_low_epsilon
 from tests import reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesanova.AnovaWarning")
@@ -110,3 +111,22 @@ def test_a_lost_plot_is_no_matter_of_sphericity():
     data["y"] = np.random.default_rng(0).normal(size=20)
     result = ba.classical_anova("y ~ variety + (1 | block)", data.drop(index=7))
     assert "sphericity" not in str(result)
+
+
+@pytest.mark.parametrize(("size", "df", "level"), [(5, 2, 0.05), (2, 3, 0.05), (4, 9, 0.1)])
+def test_spherical_data_have_a_low_epsilon_at_the_stated_rate(size, df, level):
+    scores = np.random.default_rng(0).normal(size=(3000, size, df))
+    rate = np.mean([_has_low_epsilon(each @ each.T, df) for each in scores])
+    assert rate == pytest.approx(level, abs=0.013)
+
+
+def test_the_option_chooses_the_rows_that_are_corrected():
+    def corrected(repeated):
+        formula = f"{FIXED} + Error(id / (time * task))"
+        return ba.classical_anova(formula, DATA, repeated=repeated).sphericity.attrs["corrected"]
+
+    assert set(corrected("time")) == set(AFEX["2"]["rows"])
+    assert corrected([]) == () and set(corrected(["task"])) == {"time:task", "group:time:task"}
+    for name, message in (("tim", "Did you mean 'time'"), ("group", "varies within no random")):
+        with pytest.raises(ba.AnovaError, match=message):
+            corrected(name)

@@ -32,12 +32,12 @@ def test_a_trial_opens_with_its_treatment_and_tukeys_interval(read):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"Block": np.repeat(list("pqrs"), 3), "spray": list("abc") * 4})
     data["y"] = np.repeat([0, 9, 20, 31], 3) + np.tile([0, 5, 0.2], 4) + rng.normal(size=12)
-    page, head, leads = read(ba.classical_anova("y ~ Block + spray", data))
+    page, head, leads = read(ba.classical_anova("y ~ spray + Block", data))
     cells = data.pivot_table("y", "Block", "spray").to_numpy()
     means = cells.mean(axis=0)
     error = np.sum((cells - means - cells.mean(axis=1, keepdims=True) + cells.mean()) ** 2) / 6
     gap, half = np.ptp(means), stats.studentized_range.ppf(0.95, 3, 6) * np.sqrt(error / 4)
-    assert leads == ["spray: clear differences", "Residual"]
+    assert leads == ["spray: clear differences", "Block: clear differences", "Residual"]
     assert f"a difference of {interval(gap, gap - half, gap + half)}" in head
     assert f"2 differed clearly (F(2, 6) = {number(4 * means.var(ddof=1) / error)}" in head
     assert page.index("Means of spray") < page.index("Means of Block")
@@ -98,20 +98,21 @@ def test_the_command_line_writes_it(command, tmp_path):
     assert "F(3, 51) = 41.1" in (tmp_path / "oats.html").read_text("utf-8").partition("<nav>")[0]
 
 
-@pytest.mark.parametrize(("name", "is_corrected"), [("variety", False), ("harvest", True)])
-def test_only_what_cannot_be_randomised_is_corrected_in_a_field_trial(read, name, is_corrected):
-    data = ba.layout(rep=3, **{name: list("abcdef")})
+@pytest.mark.parametrize("repeated", [None, "harvest"])
+def test_a_small_trial_is_corrected_only_if_the_user_says_so(read, repeated):
+    data, name = ba.layout(rep=3, harvest=list("abcdef")), "harvest"
+    is_corrected = repeated is not None
     noise = np.random.default_rng(0).normal(size=(3, 6))
     noise -= noise.mean(axis=0) + noise.mean(axis=1, keepdims=True) - noise.mean()
     effects = np.arange(6) - 2.5
     # F is 3.8, which is significant on 5 and 10 df, but not on the 2 and 4 that three reps allow.
     effects *= np.sqrt(3.8 * (noise**2).sum() / 10 / (3 * effects.var(ddof=1)))
     data["y"] = (noise + effects + np.arange(3)[:, None]).ravel()
-    result = ba.classical_anova(f"y ~ {name} + (1 | rep)", data)
+    result = ba.classical_anova(f"y ~ {name} + (1 | rep)", data, repeated=repeated)
     assert result.table.loc[name, "p"] < 0.05 < result.sphericity.loc[name, "p_gg"]
     _, head, _ = read(result)
     assert ("Greenhouse" in head) == is_corrected != ("F(5, 10) = 3.80" in head)
-    assert any("stands, as for any treatment" in note for note in result.notes) != is_corrected
+    assert any("stands, since the data show no" in note for note in result.notes) != is_corrected
 
 
 def test_a_difference_in_the_extra_zeros_alone_is_found(read):
@@ -136,14 +137,14 @@ def test_a_long_trial_gives_the_ends_of_its_residual_sds(read):
     assert re.search(r"the residual \(from SD [^()]* for week 1 to SD [^()]* for week 5\)", head)
 
 
-def test_a_study_of_raters_opens_with_its_intraclass_correlations(read):
+def test_a_study_of_raters_gives_its_intraclass_correlations(read):
     rng, data = np.random.default_rng(0), ba.layout(essay=12, judge=3)
     scores = rng.normal(0, 2, (12, 1)) + rng.normal([0, 1, 3], 1, (12, 3))
     result = ba.classical_anova("y ~ (1 | essay) + (1 | judge)", data.assign(y=scores.ravel()))
     _, head, leads = read(result)
     essays, error = result.table["ms"][["essay", "Residual"]]
-    assert leads[0] == "Reliability" and "CV" not in head
-    one, mean = (float(x) for x in re.findall(r"was ([\d.]+) \[.*?\] for consistency", head))
+    assert leads[-1] == "Reliability" and "one observation for each essay" in head
+    one, mean = (float(x) for x in re.findall(r"was ([\d.]+) \[[^]]*\] for consistency", head))
     expected = (essays - error) / (essays + 2 * error), 1 - error / essays
     assert (one, mean) == pytest.approx(expected, abs=0.005)
 
@@ -152,9 +153,20 @@ def test_a_mean_over_a_clear_interaction_is_quoted_with_its_own_test(read):
     rng, data = np.random.default_rng(0), ba.layout(id=16, word=["real", "made"], trial=3)
     own = rng.normal(size=(16, 2)) * [0.3, 2] + np.repeat([[0, 0], [3, -3]], 8, axis=0)
     data = data.assign(task=np.repeat(["name", "decide"], 48), y=rng.normal(own.repeat(3), 0.3))
+    data = data[np.tile([True, True, True, True, False, False], 16)]
     model = ba.mixed_model("y ~ task * word + (word | id)", data)
     _, head, leads = read(model)
-    t = stats.ttest_ind(*data["y"].to_numpy().reshape(2, 8, 6).mean(axis=2)).statistic
+    t = stats.ttest_ind(*data["y"].to_numpy().reshape(2, 8, 4) @ [1, 1, 1, 3]).statistic
     assert model.tests().loc["task", "p"] < 0.001
     assert "Report those tests, from ss_type=3" in " ".join(str(model).split())
     assert "task: no clear difference" in leads and f"F(1, 14) = {number(t**2)}" in head
+
+
+def test_a_fits_report_quotes_separate_errors_beside_a_corrected_test(read):
+    data = ba.layout(id=12, drink=["a", "b", "c - d"])
+    noise = np.random.default_rng(0).normal(size=(12, 3)) * [6, 0.3, 0.3]
+    wide = noise - noise.mean(axis=0) + [0.5, 0, 1]
+    _, head, leads = read(ba.anova("y ~ drink + (1 | id)", data.assign(y=wide.ravel()), seed=1))
+    half = stats.studentized_range.ppf(0.95, 3, 11) / 2**0.5 * stats.sem(wide[:, 2] - wide[:, 1])
+    assert f"a difference of {interval(1, 1 - half, 1 + half)}" in head
+    assert leads[0] == "drink: some sign of a difference" and "the classical ones" in head
