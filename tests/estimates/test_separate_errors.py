@@ -19,7 +19,9 @@ def study(units, tasks=2, copies=1):
         ba.layout(id=units, drink=list("abc"), task=tasks, k=copies),
     )
     cells = rng.normal(size=(units, 1, 1)) + rng.normal(size=(units, 3, 1)) * [[8], [0.3], [0.3]]
-    y = (cells + np.array([[0], [0], [1]]))[..., None] + rng.normal(0, 0.3, (units, 3, tasks, copies))
+    y = (cells + np.array([[0], [0], [1]]))[..., None] + rng.normal(
+        0, 0.3, (units, 3, tasks, copies)
+    )
     return data.assign(y=y.ravel()), y.mean(axis=-1)
 
 

@@ -22,7 +22,9 @@ def _quoted_test(result, _):
 
 def _scenario(formula, table, **more):
     questions = {"quoted test": _quoted_test}
-    return Scenario(formula, table, nothing, "t", analyses=("Classical",), questions=questions, **more)
+    return Scenario(
+        formula, table, nothing, "t", analyses=("Classical",), questions=questions, **more
+    )
 
 
 SCENARIOS = {
