@@ -8,12 +8,12 @@ import numpy as np
 
 from bayesanova.arrays import Floats, Ints
 from bayesanova.checks.rewriting import Call
-from bayesanova.checks.strata import Missing, residual_df
-from bayesanova.checks.working_fit import working_fit
+from bayesanova.checks.strata import Missing
+from bayesanova.checks.working_fit import left_by_fit, residual_df, working_fit
 from bayesanova.design.build import ROW
 from bayesanova.design.design import Design
 from bayesanova.errors import LimitError
-from bayesanova.linalg.indicators import Indicators, constant, maximal, renumber
+from bayesanova.linalg.indicators import Indicators, constant, renumber
 from bayesanova.linalg.rank import rank
 from bayesanova.linalg.span import essential, iterated_residuals
 from bayesanova.model.model import Model
@@ -53,7 +53,7 @@ def overdispersion(missing: Missing) -> Iterator[Note]:
     # Subtracting from each squared error its regression on the error steadies small counts.
     errors, variance, skew, free = fit(blocks)
     weights = free / (1 + variance)
-    expected = weights * variance * _left_by_fit(blocks, variance, df)
+    expected = weights * variance * left_by_fit(blocks, variance, df)
     if expected.sum() < 0.5:
         return
     ratio = float(weights @ (errors**2 - skew * errors)) / expected.sum()
@@ -112,11 +112,3 @@ def with_free_dispersion(call: Call) -> Call:
     if wider := call.model.family.overdispersed:
         return call.with_options(family=wider)
     return call.with_term(f"(1 | {ROW})")
-
-
-def _left_by_fit(blocks: list[Indicators], weights: Floats, df: int) -> Floats:
-    """Roughly one less each row's leverage: exactly so for one batch, and summing to `df`."""
-    left, weights = np.ones(len(weights)), np.maximum(weights, 1e-12)
-    for block in maximal([constant(len(weights)), *(b for b in blocks if b.values is None)]):
-        left *= 1 - weights / block.times(block.sums(weights))
-    return left * df / max(left.sum(), 1e-12)

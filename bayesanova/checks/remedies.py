@@ -8,6 +8,7 @@ import numpy as np
 from bayesanova.arrays import Floats
 from bayesanova.checks.replicates import Replicates
 from bayesanova.checks.rewriting import Call
+from bayesanova.checks.unequal_spread import MOST_SPREADS
 from bayesanova.design.terms import Factor
 from bayesanova.design.variables import spelt
 from bayesanova.formula.syntax import Expression
@@ -17,9 +18,6 @@ from bayesanova.model.families.base import LOGIT
 
 SD_RATIO_THAT_MATTERS = 1.3
 SKEWNESS_THAT_MATTERS = 0.4
-# With more levels than this, a residual SD for each makes a table that nobody can read. Their
-# differences show as heavy tails instead.
-MOST_SPREADS = 50
 
 
 class Transformed(NamedTuple):

@@ -12,7 +12,7 @@ from bayesanova.design.variables import spelt
 from bayesanova.formula.expansion import Variable, WrittenTerm, read_formula
 from bayesanova.formula.syntax import Expression
 from bayesanova.io.table import in_formula
-from bayesanova.model.model import Model
+from bayesanova.model.model import Model, read_model
 
 # A name, with the bracket that makes it a function's; or any other character.
 _PIECE = re.compile(r"`[^`]+`|[\w.]+(?:\s*\()?|.", re.DOTALL)
@@ -52,6 +52,10 @@ class Call:
     def formula(self) -> str:
         return f"{self.response} ~ {' + '.join(self.summands)}".strip()
 
+    def read(self) -> Model:
+        """The model that it would fit, on the columns that the design has read."""
+        return read_model(self.formula, self.design.source, self.options)
+
     def __str__(self) -> str:
         is_many = self.analysis == "anova_many"
         formula = replace(self, response="").formula if is_many else self.formula
@@ -69,8 +73,9 @@ class Call:
         return replace(self, analysis=analysis).with_options(**options)
 
     def by_likelihood(self, **options: Any) -> Self:
-        """With something that the classical table lacks."""
-        analysis = "mixed_model" if self.analysis == "classical_anova" else self.analysis
+        """With something that the classical table and Bayes factors lack."""
+        lacks = self.analysis in ("classical_anova", "bayes_factors")
+        analysis = "mixed_model" if lacks else self.analysis
         return replace(self, analysis=analysis).with_options(**options)
 
     def with_response(self, response: str) -> Self:

@@ -9,6 +9,7 @@ from bayesanova.arrays import Bools, Floats
 from bayesanova.checks import remedies
 from bayesanova.checks.remedies import SD_RATIO_THAT_MATTERS, advice
 from bayesanova.checks.replicates import Replicates, TestStatistic, finding, stands_out
+from bayesanova.checks.unequal_spread import MOST_SPREADS
 from bayesanova.design.terms import Factor, lies_within
 from bayesanova.linalg.indicators import Indicators, sparse
 from bayesanova.notes import Note
@@ -42,7 +43,7 @@ def spread(data: Replicates) -> Iterator[TestStatistic]:
         groups = data.within(factor.block)
         is_modelled = design.sigma_by and lies_within(design.sigma_by, factor)
         fewest = _FEWEST_ROWS_PER_LEVEL if factor in fixed else _FEWEST_ROWS_PER_UNIT
-        most = min(len(groups.codes) / fewest, remedies.MOST_SPREADS)
+        most = min(len(groups.codes) / fewest, MOST_SPREADS)
         if not is_modelled and 1 < groups.levels <= most:
             yield _by_group(data, factor, groups, sizes, squares)
 

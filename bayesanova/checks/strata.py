@@ -5,9 +5,8 @@ error (Barr and others 2013). Each such batch is first screened by an approximat
 residuals of a quick fit. The larger model is fitted only if the screen fires.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,21 +14,21 @@ import pandas as pd
 
 from bayesanova.arrays import Floats
 from bayesanova.checks.rewriting import Call
-from bayesanova.checks.working_fit import WorkingFit, shared_basis, sum_of_squares, working_fit
+from bayesanova.checks.working_fit import Bases as Bases
+from bayesanova.checks.working_fit import QuickFits, WorkingFit, residual_df
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Covariate, Factor, Term, lies_within
 from bayesanova.errors import AnovaError, listed
 from bayesanova.linalg.indicators import Indicators, cross, parents, restrict
-from bayesanova.model.model import Model, read_model
+from bayesanova.model.model import Model
 from bayesanova.notes import Note
 from bayesanova.tables.numbers import degrees, number, p_statement
 
-# Significance levels, each divided among the strata screened. Clear evidence is always reported.
-# Weak evidence (Matuschek and others 2017) is reported if the larger model changes a conclusion.
-_CLEAR, _WEAK = 0.025, 0.2
-_LEVEL = 0.05
-# The time that the larger model may take, on clear and on weak evidence.
-_CLEAR_SECONDS, _WEAK_SECONDS = 1.0, 0.25
+# Significance levels, each divided among the strata screened. One stratum at the first gives the
+# warning, whose remedy then takes in those at the second too (Matuschek and others 2017).
+_CLEAR, _WEAK = 0.035, 0.2
+# The time that the larger model may take.
+_SECONDS = 1.0
 _MOST_ROWS_REFITTED = 30_000
 _MOST_STRATA = 64
 _MOST_TESTS = 3
@@ -62,11 +61,8 @@ class Stratum:
 
 
 class _Screened(NamedTuple):
-    """`is_borderline` says roughly whether adding the stratum could undo a significant test."""
-
     stratum: Stratum
     p: float
-    is_borderline: Callable[[], bool]
 
 
 class Missing(NamedTuple):
@@ -78,30 +74,24 @@ class Missing(NamedTuple):
     df: int = 0
 
 
-type Bases = dict[Term | None, Floats | None]
-
-
 def missing_strata(call: Call, strata: list[Stratum], bases: Bases | None = None) -> Missing:
+    return screen_strata(call, strata, QuickFits(call.model, bases), None)
+
+
+def screen_strata(
+    call: Call, strata: list[Stratum], fits: QuickFits, spreads: Indicators | None
+) -> Missing:
     """Screen a call's response for the `lacking_strata` of its design, and word the warning.
 
-    `bases` keeps each error term's `shared_basis` for the design's other responses.
+    `spreads` groups the rows by their residual SD, if they have several.
     """
-    screened = _screen(call.model, strata, bases)
-    clear, weak = ([s for s in screened if s.p * len(screened) < a] for a in (_CLEAR, _WEAK))
-    if clear:
-        # The tests only illustrate this warning. With a family's own parameters to estimate again,
-        # they would take several times as long as the fit itself.
-        tests = None if call.model.family.blocks else _tests(_larger(call, weak), _CLEAR_SECONDS)
-        return _warning(call, weak, tests)
-    could_matter = _is_refitted(call, _WEAK_SECONDS) and any(one.is_borderline() for one in weak)
-    if could_matter and (written := _tests(call, _WEAK_SECONDS)) is not None:
-        p = written["p"].reindex(_affected(weak))
-        tests = _tests(_larger(call, weak), _WEAK_SECONDS) if (p < _LEVEL).any() else None
-        # A test is undone if it is no longer significant, or far less so and now close to the line.
-        line = (5 * p).clip(_LEVEL / 10, _LEVEL)
-        if tests is not None and ((p < _LEVEL) & (tests["p"].reindex(p.index) >= line)).any():
-            return _warning(call, weak, tests)
-    return Missing([], call)
+    screened: list[_Screened] = []
+    for error in dict.fromkeys(stratum.error for stratum in strata):
+        fit = fits.evened(spreads) if spreads and error is None else fits[error]
+        screened += _f_tests(call.model, [s for s in strata if s.error is error], error, fit)
+    if not any(one.p * len(screened) < _CLEAR for one in screened):
+        return Missing([], call)
+    return _warning(call, [one for one in screened if one.p * len(screened) < _WEAK])
 
 
 def lacking_strata(design: Design) -> list[Stratum]:
@@ -169,7 +159,9 @@ def _count_df(stratum: Stratum, design: Design, earlier: list[Stratum]) -> bool:
     else:
         spanned = [term for term in design.terms if restrict(term.block, block) is not None]
         columns = block.levels - 1
-    stratum.df = columns - sum(t.df for t in spanned) - sum(s.df for s in stratum.coarser)
+    # A coarser stratum that lies in one of those terms has its df among that term's.
+    beside = [other for other in stratum.coarser if other.error not in spanned]
+    stratum.df = columns - sum(t.df for t in spanned) - sum(s.df for s in beside)
     return stratum.df > 0
 
 
@@ -207,31 +199,13 @@ def _less(values: Floats, block: Indicators, weights: Floats) -> Floats:
     return values - block.times(block.sums(weights * values) / np.where(lengths > 0, lengths, 1.0))
 
 
-def _screen(model: Model, strata: list[Stratum], bases: Bases | None) -> list[_Screened]:
-    found: list[_Screened] = []
-    for error in dict.fromkeys(stratum.error for stratum in strata):
-        own = [stratum for stratum in strata if stratum.error is error]
-        found += _f_tests(model, own, error, bases)
-    return found
-
-
 def _f_tests(
-    model: Model, strata: list[Stratum], error: Term | None, bases: Bases | None
+    model: Model, strata: list[Stratum], error: Term | None, fit: WorkingFit
 ) -> Iterator[_Screened]:
-    """Test strata that share an error term, which the quick fit leaves out with all finer terms."""
+    """Test strata that share an error term, which the `fit` leaves out with all finer terms."""
     from scipy.special import fdtrc
 
     design = model.design
-
-    def is_noise(term: Term) -> bool:
-        is_finer = error is not None and restrict(error.block, term.block) is not None
-        return term.levels == design.n or (term.random and is_finer)
-
-    fitted = [term for term in design.terms if not is_noise(term)]
-    columns = [term.block for term in fitted]
-    if bases is not None and error not in bases:
-        bases[error] = shared_basis(model, columns)
-    fit = working_fit(model, columns, bases[error] if bases else None)
     if error is None or error.levels == design.n:
         left, df = fit.residuals, residual_df(design)
     else:
@@ -247,15 +221,6 @@ def _f_tests(
     def squares(values: Floats) -> float:
         return float(weights @ values**2)
 
-    def is_borderline(stratum: Stratum, mean_square: float) -> bool:
-        for term in stratum.terms:
-            others = [t.block for t in fitted if restrict(term.block, t.block) is None]
-            own = sum_of_squares(design, fit, weights, term.block, others) / term.df
-            as_written = fdtrc(term.df, df, own * df / squares(left))
-            if as_written < 4 * _LEVEL and fdtrc(term.df, stratum.df, own / mean_square) > 0.001:
-                return True
-        return False
-
     # One missing stratum inflates the error of another, so each is also tested against what all
     # of them leave.
     rest_df = df - sum(stratum.df for stratum in strata)
@@ -270,12 +235,7 @@ def _f_tests(
         ratios = [(mean_square * d / ss, d) for ss, d in errors if d > 0 and ss > 0]
         if ratios and mean_square > 0:
             p = min(float(fdtrc(stratum.df, d, ratio)) for ratio, d in ratios)
-            yield _Screened(stratum, p, partial(is_borderline, stratum, mean_square))
-
-
-def residual_df(design: Design) -> int:
-    """The residual df, with a batch that has a level for each row counted as residual."""
-    return design.residual_df + sum(t.df for t in design.batches if t.levels == design.n)
+            yield _Screened(stratum, p)
 
 
 def _tempered(fit: WorkingFit, df: int) -> Floats:
@@ -295,27 +255,18 @@ def _with_coarser(screened: list[_Screened]) -> list[Stratum]:
     return list(dict.fromkeys(s for one in screened for s in (*one.stratum.coarser, one.stratum)))
 
 
-def _is_refitted(call: Call, seconds: float) -> bool:
-    """Whether there is a likelihood fit, and one quick enough to make for a warning's sake."""
-    from bayesanova.engines.likelihood.fitting import has_likelihood_fit
-
-    # With many responses, a refit would cost more than the response's own fit.
-    is_quick = call.analysis != "anova_many" and call.design.n <= _MOST_ROWS_REFITTED * seconds
-    return is_quick and has_likelihood_fit(call.model.family)
-
-
-def _tests(call: Call, seconds: float) -> pd.DataFrame | None:
-    """The likelihood fit's default tests, if it `_is_refitted`."""
-    from bayesanova.engines.likelihood.fitting import fit_likelihood
+def _tests(call: Call) -> pd.DataFrame | None:
+    """The likelihood fit's default tests, if it is quick enough to make for a warning's sake."""
+    from bayesanova.engines.likelihood.fitting import fit_likelihood, has_likelihood_fit
     from bayesanova.engines.likelihood.term_tests import TermTests
 
-    if not _is_refitted(call, seconds):
+    family = call.model.family
+    # With many responses, or a family's own parameters, it would cost more than the fit itself.
+    is_slow = call.analysis == "anova_many" or family.blocks or call.design.n > _MOST_ROWS_REFITTED
+    if is_slow or not has_likelihood_fit(family):
         return None
-    model, family = call.model, call.model.family
     try:
-        if call != Call.of(model, call.analysis):
-            model = read_model(call.formula, model.design.source, call.options)
-        solution = fit_likelihood(model, budget=seconds)
+        solution = fit_likelihood(call.read(), budget=_SECONDS)
         return TermTests(solution, 2).table("kenward-roger" if family.is_gaussian else "wald-f")
     except AnovaError:
         return None
@@ -325,7 +276,7 @@ def _affected(screened: list[_Screened]) -> list[str]:
     return list(dict.fromkeys(term.name for one in screened for term in one.stratum.terms))
 
 
-def _warning(call: Call, screened: list[_Screened], tests: pd.DataFrame | None) -> Missing:
+def _warning(call: Call, screened: list[_Screened]) -> Missing:
     larger, names = _larger(call, screened), _affected(screened)
     units: dict[str, list[str]] = {}
     for one in screened:
@@ -338,10 +289,9 @@ def _warning(call: Call, screened: list[_Screened], tests: pd.DataFrame | None) 
         f"An error stratum is missing: {differences}. The formula does not allow for that, so "
         f"for {listed(names)} p values are too small and intervals too narrow. Use {larger}"
     )
-    if (
-        tests is not None
-        and (rows := tests.reindex(names).dropna(subset="p").head(_MOST_TESTS)).size
-    ):
+    if (tests := _tests(larger)) is not None and (
+        rows := tests.reindex(names).dropna(subset="p").head(_MOST_TESTS)
+    ).size:
         results = [f"'{name}' has {_statement(row)}" for name, row in rows.iterrows()]
         text += f", under which {'; '.join(results)}"
     strata = _with_coarser(screened)

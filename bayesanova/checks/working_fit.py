@@ -1,13 +1,15 @@
 """A quick fit with every term fixed, whose residuals the warnings of every analysis screen."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesanova.arrays import Floats
 from bayesanova.design.design import Design
-from bayesanova.linalg.indicators import Indicators, constant
+from bayesanova.design.terms import Term
+from bayesanova.linalg.indicators import Indicators, constant, restrict
 from bayesanova.linalg.span import essential, iterated_residuals
 from bayesanova.model.model import Model
 
@@ -15,6 +17,9 @@ from bayesanova.model.model import Model
 _SCORING_STEPS = 5
 _LONGEST_STEP = 2.0
 _MOST_BASIS_WORK = 5e6
+_REWEIGHTINGS = 2
+
+type Bases = dict[Term | None, Floats | None]
 
 
 class WorkingFit(NamedTuple):
@@ -71,18 +76,65 @@ def working_fit(
     return WorkingFit(eta, working - eta, weights)
 
 
-def sum_of_squares(
-    design: Design,
-    fit: WorkingFit,
-    weights: Floats,
-    block: Indicators,
-    others: Sequence[Indicators],
-) -> float:
-    """What a block adds to the others in a least-squares fit of the working response."""
-    working = fit.eta + fit.residuals - design.offset
-    working -= working.mean()
-    without, within = (
-        weights @ iterated_residuals(essential([constant(design.n), *some]), working, weights) ** 2
-        for some in (others, [*others, block])
-    )
-    return max(float(without - within), 0.0)
+class QuickFits:
+    """A response's working fit on the `terms_above` each error term, made when first asked for.
+
+    `bases` keeps each error term's `shared_basis` for the design's other responses.
+    """
+
+    def __init__(self, model: Model, bases: Bases | None = None) -> None:
+        self.model, self._bases = model, bases
+        self._fits: dict[Term | None, WorkingFit] = {}
+
+    def __getitem__(self, error: Term | None) -> WorkingFit:
+        if error not in self._fits:
+            blocks = [term.block for term in terms_above(self.model.design, error)]
+            if self._bases is not None and error not in self._bases:
+                self._bases[error] = shared_basis(self.model, blocks)
+            basis = self._bases[error] if self._bases else None
+            self._fits[error] = working_fit(self.model, blocks, basis)
+        return self._fits[error]
+
+    def evened(self, spreads: Indicators) -> WorkingFit:
+        """The fit of the rows, weighted for a residual SD in each level of `spreads`."""
+        design, fit = self.model.design, self[None]
+        blocks = [term.block for term in terms_above(design, None)]
+        for _ in range(_REWEIGHTINGS):
+            squares = design.size * fit.residuals**2
+            df = spreads.sums(left_by_fit(blocks, fit.weights, residual_df(design)))
+            # Half a df at the mean square keeps finite the weight of a level that is fitted exactly.
+            variances = (spreads.sums(squares) + squares.mean() / 2) / (df + 0.5)
+            if not variances.all():
+                break
+            weights = design.size / spreads.times(variances / variances.max())
+            fit = working_fit(Model(replace(design, weights=weights)), blocks)
+        return fit
+
+
+def terms_above(design: Design, error: Term | None) -> list[Term]:
+    """The terms but for an error term, or the residual if None, and the random ones finer than it."""
+
+    def is_noise(term: Term) -> bool:
+        is_finer = error is not None and restrict(error.block, term.block) is not None
+        return term.levels == design.n or (term.random and is_finer)
+
+    return [term for term in design.terms if not is_noise(term)]
+
+
+def residual_df(design: Design) -> int:
+    """The residual df, with a batch that has a level for each row counted as residual."""
+    return design.residual_df + sum(t.df for t in design.batches if t.levels == design.n)
+
+
+def left_by_fit(blocks: Sequence[Indicators], weights: Floats, df: int) -> Floats:
+    """Roughly one less each row's leverage: exactly so for one grouping, and summing to `df`."""
+    weights = np.maximum(weights, 1e-12)
+    # A grouping's intercepts and slopes are orthogonal, so their leverages add up.
+    leverages: dict[bytes, Floats] = {}
+    for block in essential([constant(len(weights)), *blocks]):
+        lengths = np.maximum(block.sums(weights * block.multipliers), np.finfo(float).tiny)
+        leverage = weights * block.multipliers**2 / lengths[block.codes]
+        key = block.codes.tobytes()
+        leverages[key] = leverages.get(key, 0.0) + leverage
+    left = np.prod([np.maximum(1 - leverage, 0) for leverage in leverages.values()], axis=0)
+    return np.asarray(left * df / max(left.sum(), 1e-12))

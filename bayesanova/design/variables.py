@@ -40,6 +40,7 @@ class Variables:
         self._bare: dict[str, Factor | Covariate] = {}
         self._as_factor = set(groups)
         self._terms = formula.terms
+        self._unit = formula.covariance.unit if formula.covariance else ()
         self._as_number = set(formula.offset.columns if formula.offset else ())
         for term in formula.terms:
             for expression, use in term.variables:
@@ -70,14 +71,7 @@ class Variables:
         return self.covariates[name]
 
     def factor(self, name: str) -> Factor:
-        """A column as a factor, with only the levels that the kept rows have."""
-        self.table.columns[name].refuse_failed_formulas()
-        codes, labels = self.table.columns[name].levels()
-        codes = codes[self.kept]
-        used = renumber(codes, len(labels))
-        if used.levels < len(labels):
-            labels = tuple(labels[code] for code in codes[used.representatives()].tolist())
-        return Factor(name, used.codes, tuple(labels))
+        return read_factor(self.table, self.kept, name)
 
     def crossed(self, columns: Sequence[str]) -> Factor:
         """Some columns as one factor. Nothing is recorded, so the terms read them as before."""
@@ -179,6 +173,8 @@ class Variables:
             if other in self._as_factor or (other in bare and column.kind == "labels")
         }
         groupings = list(factors.values())
+        if self._unit:
+            groupings.append(cross([self.factor(name).block for name in self._unit]))
         for term in self._terms:
             heads = [part.head for part, _ in term.variables if part.head in factors]
             if len(heads) > 1 and (term.bar is not None or term.enclosing):
@@ -200,6 +196,17 @@ class Variables:
         return any(
             1 < f.levels < own.levels and parents(own.block, f.block) is not None for f in factors
         )
+
+
+def read_factor(table: Table, kept: Bools, name: str) -> Factor:
+    """A column as a factor, with only the levels that the kept rows have."""
+    table.columns[name].refuse_failed_formulas()
+    codes, labels = table.columns[name].levels()
+    codes = codes[kept]
+    used = renumber(codes, len(labels))
+    if used.levels < len(labels):
+        labels = tuple(labels[code] for code in codes[used.representatives()].tolist())
+    return Factor(name, used.codes, tuple(labels))
 
 
 def grouping_columns(name: str, columns: Container[str]) -> list[str]:

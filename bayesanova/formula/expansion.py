@@ -43,14 +43,19 @@ class WrittenTerm:
 
 
 class CovarianceTerm(NamedTuple):
-    """The residuals' covariance, such as `ar1(time | unit)`. It names columns, and is no row."""
+    """The residuals' covariance, such as `ar1(time | unit)`. It names columns, and is no row.
+
+    as_factor: the time is written `C(time)`, so that its levels are one step apart.
+    """
 
     kind: str
     times: tuple[str, ...]
     unit: tuple[str, ...]
+    as_factor: bool = False
 
     def __str__(self) -> str:
-        sides = ", ".join(map(in_formula, self.times)), ":".join(map(in_formula, self.unit))
+        times = ", ".join(map(in_formula, self.times))
+        sides = f"C({times})" if self.as_factor else times, ":".join(map(in_formula, self.unit))
         return f"{self.kind}({' | '.join(filter(None, sides))})"
 
 
@@ -127,6 +132,9 @@ def _covariance_term(call: Expression) -> CovarianceTerm:
     joined = last.arguments[1].walk() if has_unit else ()
     unit = [part for part in joined if (part.kind, part.head) != ("operator", ":")]
     is_spatial = call.head == "sp_exp"
+    as_factor = not is_spatial and times[0].kind == "call" and times[0].head in FACTOR_CALLS
+    if as_factor:
+        times[0] = only_argument(times[0])
     names = [part.head for part in (*times, *unit)]
     if (
         any(part.kind != "column" for part in (*times, *unit))
@@ -139,7 +147,9 @@ def _covariance_term(call: Expression) -> CovarianceTerm:
             "different columns. If it takes two columns to tell the units apart, join them as in "
             f"{call.head}(time | site:id)."
         )
-    return CovarianceTerm(call.head, tuple(names[: len(times)]), tuple(names[len(times) :]))
+    return CovarianceTerm(
+        call.head, tuple(names[: len(times)]), tuple(names[len(times) :]), as_factor
+    )
 
 
 class _Expander:
