@@ -10,52 +10,38 @@ from bayesanova.errors import AnovaError, listed
 from bayesanova.estimates.base import with_notes
 from bayesanova.estimates.scales import interval_table
 from bayesanova.estimates.variances import (
+    RESIDUAL_SCALE,
     PosteriorVariances,
     effect_batches,
     interval_rows,
-    residual_rows,
 )
 from bayesanova.model.model import Model
 from bayesanova.notes import Note
-from bayesanova.posterior.draws import FINITE_KINDS, Posterior
+from bayesanova.posterior.draws import Posterior
+from bayesanova.posterior.margins import keeps_its_mean
 
 
 def share_draws(model: Model, posterior: Posterior) -> Floats:
     """Draws × rows: each row's part of one observation's variance, over their sum.
 
-    For a random row or the residual that is s², its variance component. For a fixed row it is the
-    mean square of its effects, which is the marginal s² × df / levels.
+    A fixed row's is the mean square of its effects. The levels of a random row, and the residuals,
+    stand for others like them, so theirs is σ².
     """
-    design = model.design
-    weights = [t.unit**2 * _part_of_variance(t) for t in design.terms]
-    weights += list(residual_rows(model))
-    parts: Floats = _marginal_sds(design, posterior) ** 2 * weights
+    design, rows = model.design, len(model.design.row_names)
+    is_fixed = [not term.random for term in design.terms] + [False] * len(design.residual_names)
+    sds = np.where(is_fixed, posterior.finite["marginal"], posterior.sigma).reshape(-1, rows)
+    noise = model.residual.groups.sums(1 / design.size) / design.n if design.residual_names else ()
+    parts = sds**2 * [*(_multiple(design, term) for term in design.terms), *noise]
     return np.asarray(parts / parts.sum(axis=1, keepdims=True))
 
 
-def _part_of_variance(term: Term) -> float:
-    if term.varying:  # its effects sum to zero, like a fixed row's
-        return len(term.contrasts) / term.conditions.levels
-    return 1.0 if term.random else term.df / term.levels
-
-
-def _marginal_sds(design: Design, posterior: Posterior) -> Floats:
-    """Draws × rows, with the intercepts of `(x || g)` moved from x = 0 to its mean.
-
-    Only there do intercepts and slopes add up to the variation in the data.
-    """
-    sds, rows = posterior.finite["marginal"], len(design.row_names)
-    if not design.uncentred_slopes:
-        return sds.reshape(-1, rows)
-    from bayesanova.posterior.finite import TermSds
-
-    moved = posterior.coefficients.reshape(-1, design.coefficient_count).T.copy()
-    for slopes, intercepts in design.uncentred_slopes.items():
-        mean = slopes.block.multipliers.mean()
-        moved[design.slices[intercepts.name]] += mean * moved[design.slices[slopes.name]]
-    kinds = np.repeat(sds[:, :: posterior.thin].reshape(-1, rows).T[None], len(FINITE_KINDS), 0)
-    TermSds(design)(moved, kinds)
-    return np.asarray(kinds[FINITE_KINDS.index("marginal")].T)
+def _multiple(design: Design, term: Term) -> float:
+    """What one observation's variance gains from each unit of a row's s² or σ²."""
+    if not term.random:
+        return term.unit**2 * (term.df + keeps_its_mean(design, term)) / term.levels
+    # The effects of a factor left of a bar sum to zero over its conditions.
+    part = len(term.contrasts) / term.conditions.levels if term.varying else 1.0
+    return part * float(np.mean(term.centred_values**2))
 
 
 def shares(model: Model, posterior: Posterior, prob: float) -> pd.DataFrame:
@@ -67,11 +53,12 @@ def shares(model: Model, posterior: Posterior, prob: float) -> pd.DataFrame:
     notes = []
     if slopes := [term.name for term in design.terms if term.covariates]:
         text = f"The slopes of {listed(slopes)} count per SD of their covariate."
-        text += " Their intercepts count at its mean." * bool(design.uncentred_slopes)
         notes.append(Note("shares-slopes", text))
     if not model.family.has_residual:
         text = f"Shares are on the {model.family.link.name} scale, and leave out sampling noise."
         notes.append(Note("shares-link", text))
+    elif model.family.parameters:
+        notes.append(RESIDUAL_SCALE)
     return _table(share_draws(model, posterior), list(design.row_names), prob, notes)
 
 

@@ -37,6 +37,9 @@ _KNOTS, _REACH = 201, 5.0
 _ROUNDING = 1e-5
 # That of a finite difference, in standard errors.
 _STEP = 1e-4
+RESIDUAL_SCALE = Note(
+    "residual-scale", "The residual counts by its scale, which heavy tails leave below its SD."
+)
 
 
 class Variances(ABC):
@@ -92,8 +95,7 @@ class Variances(ABC):
             )
             yield Note("icc-link", text)
         elif family.parameters:
-            text = "The residual counts by its scale, which heavy tails leave below its SD."
-            yield Note("residual-scale", text)
+            yield RESIDUAL_SCALE
         if design.sigma_by is not None:
             text = f"The residual variance is averaged over the levels of '{design.sigma_by.name}'."
             yield Note("averaged-residual", text)

@@ -10,12 +10,14 @@ from bayesanova.arrays import Floats, Ints, runs
 from bayesanova.design.centring import centred_slopes
 from bayesanova.design.constraints import constraint_blocks, spanned_terms
 from bayesanova.design.design import Design
+from bayesanova.design.nesting import Nesting
 from bayesanova.design.terms import Term
-from bayesanova.linalg.batched import LevelMap, Projection, add_residual_moments, inner
+from bayesanova.linalg.batched import Projection, add_residual_moments, inner
 from bayesanova.linalg.threads import blas_threads_for
 from bayesanova.model.cells import PooledRows, find_cells
 from bayesanova.model.model import Model
 from bayesanova.posterior.draws import FINITE_KINDS, Posterior, thinning
+from bayesanova.posterior.margins import Margin, keeps_its_mean, level_weights, margins
 
 _CHUNK_ENTRIES = 2**19
 _FEW_COEFFICIENTS = 60
@@ -29,19 +31,25 @@ class TermSds:
         self._terms = design.terms
         self._slices = design.slices
         self._projections: dict[str, Projection] = {}
-        self._finer: dict[str, list[tuple[slice, LevelMap]]] = {t.name: [] for t in design.terms}
+        self._finer: dict[Term, list[Margin]] = {term: [] for term in design.terms}
+        self._with_mean = [term for term in design.batches if keeps_its_mean(design, term)]
+        nesting, weights = Nesting(design), {}
         for batch in design.batches:
             spanned = spanned_terms(batch, design.terms)
             self._projections[batch.name] = Projection(constraint_blocks(batch, spanned))
-            for term in () if batch.random else design.batches:
-                if term.name in spanned and term.covariates == batch.covariates:
-                    link = LevelMap(spanned[term.name])
-                    self._finer[term.name].append((design.slices[batch.name], link))
+            if not batch.random and (spanned or batch.covariates):
+                weights[batch] = level_weights(nesting, batch)
+                for term, margin in margins(design, batch, spanned, weights[batch]):
+                    self._finer[term].append(margin)
         # A covariate row's s is its centred slope, which draws on the terms of higher degree too.
         self._slopes: dict[Term, list[tuple[Term, float]]] = {t: [] for t in design.covariate_terms}
         for term in (term for term in design.terms if term.covariates and not term.random):
             for row, weight in centred_slopes(design.terms, term).items():
-                self._slopes[row].append((term, weight))
+                if not term.is_batch:
+                    self._slopes[row].append((term, weight))
+                    continue
+                places = np.arange(design.coefficient_count)[design.slices[term.name]]
+                self._finer[row].append(Margin(places, 0 * places, weight * weights[term]))
 
         self._dense: tuple[Floats, Floats, Ints] | None = None
         # For a small design, one matrix does in a single step what takes many short passes.
@@ -69,21 +77,20 @@ class TermSds:
         """Some kinds of one row, the linear map whose root mean square they are, and its df."""
         every, marginal, plain = slice(None), slice(1, 2), slice(2, 3)
         for row, term in enumerate(self._terms):
+            own = coefficients[self._slices[term.name]]
             if not term.is_batch:
-                slope, beneath = np.zeros((2, 1, coefficients.shape[1]))
-                for source, weight in self._slopes[term]:
-                    total = beneath if source.is_batch else slope
-                    total += weight * coefficients[self._slices[source.name]].mean(axis=0)
-                yield (every, row), slope, 1
-                yield (marginal, row), slope + beneath, 1
-                continue
-            own, project = coefficients[self._slices[term.name]], self._projections[term.name]
+                parts = (w * coefficients[self._slices[t.name]] for t, w in self._slopes[term])
+                own = sum(parts, np.zeros_like(own))
+            project = self._projections.get(term.name, np.asarray)
             yield (every, row), project(own), term.df
-            if self._finer[term.name]:
-                means = own.copy()
-                for part, link in self._finer[term.name]:
-                    link.means(coefficients[part], onto=means)
-                yield (marginal, row), project(means), term.df
+            if self._finer[term] or term in self._with_mean:
+                effects = own.copy()
+                for margin in self._finer[term]:
+                    margin.add(effects, coefficients)
+                if term in self._with_mean:
+                    yield (marginal, row), project(effects) + effects.mean(axis=0), term.df + 1
+                else:
+                    yield (marginal, row), project(effects), term.df
             if term.df < term.levels - 1:
                 yield (plain, row), own - own.mean(axis=0), term.levels - 1
 

@@ -8,6 +8,7 @@ from scipy.linalg import null_space
 import bayesanova as ba
 from bayesanova.model.model import Model
 from bayesanova.posterior.finite import FiniteSds
+from tests.coverage.simulation import crossed
 
 FORMULAS = [
     "y ~ a * b * c",
@@ -63,3 +64,35 @@ def test_every_kind_of_s(formula, seed):
     y = data.y - ("offset" in formula) * data.w
     residuals = np.sqrt(data.w.to_numpy())[:, None] * (y.to_numpy()[:, None] - fitted)
     np.testing.assert_allclose(projected[-1], residuals.std(axis=0, ddof=1))
+
+
+CELLS = crossed(a=2, b=3, c=2, dose=[0, 1, 2, 4, 8], x=[1.5, 2.5])
+
+
+@pytest.mark.parametrize(
+    ("formula", "rows"),
+    [
+        ("~ a * b * c", "x > 0"),
+        ("~ a / b / C(dose)", "b == 'b0' or dose < 2"),
+        ("~ (a / b) * c", "a == 'a0' or b != 'b1'"),
+        ("~ (a / b) * I(x)", "a == 'a0' or b != 'b1'"),
+        ("~ I(dose) + I(dose^2) + C(dose)", "dose > 1 or a == 'a0'"),
+        ("~ b * (I(dose) + C(dose))", "dose > 1 or a == 'a0'"),
+    ],
+)
+def test_the_marginal_s_depends_only_on_the_fitted_values(formula, rows):
+    design = ba.describe(f"y {formula}", CELLS.query(rows).eval("y = sin(index)"), random=[])
+    matrix = np.hstack([np.ones((design.n, 1)), *(columns(t, True) for t in design.terms)])
+    rng, unseen = np.random.default_rng(0), null_space(matrix)
+    trades = unseen @ rng.normal(size=(unseen.shape[1], 5))
+    projected, marginal, _ = FiniteSds(Model(design))(rng.normal(size=(len(trades), 1)) + trades)
+    assert np.ptp(projected, axis=1).max() > 0.1
+    np.testing.assert_allclose(np.ptp(marginal, axis=1), 0, atol=1e-9)
+
+
+def test_slopes_with_no_row_for_their_mean_keep_it():
+    design = ba.describe("y ~ b / I(x)", CELLS.eval("y = sin(index)"))
+    draws = np.zeros((design.coefficient_count, 1))
+    draws[design.slices["b:x"], 0] = [2, 3, 6]
+    projected, marginal, _ = FiniteSds(Model(design))(draws)[:, design.row_names.index("b:x"), 0]
+    assert (projected, marginal) == pytest.approx((np.sqrt(13 / 3), np.sqrt(49 / 3)))
