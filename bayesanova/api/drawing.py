@@ -16,6 +16,7 @@ from bayesanova.design.design import Design
 from bayesanova.design.terms import RESIDUAL, Term
 from bayesanova.errors import AnovaError, listed, unknown
 from bayesanova.estimates.grid import Names
+from bayesanova.estimates.means import effects
 from bayesanova.estimates.raw import raw_effects
 from bayesanova.estimates.scales import untransform
 from bayesanova.model.model import Model
@@ -64,11 +65,13 @@ _HELD_FINITE = "Raw effects that would be infinite are held back by a weak prior
 def draw_shrinkage(result: Result, name: str, prob: float, ax: Target) -> Figure:
     design = result.design
     term = _batch(design, name)
-    pooled = result.effects(term.name, prob=prob)
+    # Only the hierarchical model shrinks a fixed batch.
+    estimates = result._estimates_for(not term.random)
+    pooled = effects(estimates, term.name, prob)
     slope = term.slope_of
     return shrinkage(
         term.labels,
-        raw_effects(result.estimates, term),
+        raw_effects(estimates, term),
         pooled[BAR].to_numpy(float),
         np.bincount(term.codes),
         term=term.name,
@@ -88,18 +91,19 @@ def _has_empty_level(model: Model, term: Term) -> bool:
 def draw_residuals(result: Result, ax: Target) -> Figure:
     kind, y = _residual_kind(result.model)
     x = f"fitted {mean_axis(result.model, 'link')}"
-    return against_fitted(result.estimates.eta, result.estimates.residuals(kind), x=x, y=y, ax=ax)
+    estimates = result._estimates_for(False)
+    return against_fitted(estimates.eta, estimates.residuals(kind), x=x, y=y, ax=ax)
 
 
 def draw_qq(result: Result, name: str | None, ax: Target) -> Figure:
     if name is None or name == RESIDUAL:
         kind, y = _residual_kind(result.model)
-        return quantiles(result.estimates.residuals(kind), y=y, ax=ax)
+        return quantiles(result._estimates_for(False).residuals(kind), y=y, ax=ax)
     term = _batch(result.design, name)
-    effects = result.effects(term.name)["estimate"].dropna()
-    if len(effects) < 2:
+    levels = result.effects(term.name)["estimate"].dropna()
+    if len(levels) < 2:
         raise AnovaError(f"The effects of '{term.name}' cannot be estimated. Try another batch.")
-    return quantiles(effects.to_numpy(), list(effects.index), y=f"effect of {term.name}", ax=ax)
+    return quantiles(levels.to_numpy(), list(levels.index), y=f"effect of {term.name}", ax=ax)
 
 
 def draw_simulated(result: Result, ax: Target) -> Figure:
@@ -128,7 +132,8 @@ def draw_rootogram(result: Result, ax: Target) -> Figure:
 
 
 def _replicates(result: Result) -> Floats:
-    return result.estimates.simulate(int(np.clip(_SIMULATED_VALUES // result.design.n, 20, 200)))
+    count = int(np.clip(_SIMULATED_VALUES // result.design.n, 20, 200))
+    return result._estimates_for(False).simulate(count)
 
 
 def _residual_kind(model: Model) -> tuple[str, str]:

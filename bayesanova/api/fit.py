@@ -21,13 +21,15 @@ from bayesanova.tables.frame import tabular
 from bayesanova.tables.sections import Section
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Mapping, Sequence
     from pathlib import Path
 
     from matplotlib.figure import Figure
 
     from bayesanova.arrays import Floats
+    from bayesanova.design.terms import Term
     from bayesanova.estimates.from_posterior import PosteriorEstimates
+    from bayesanova.estimates.reliability import VariancesOf
     from bayesanova.estimates.residual_covariance import FittedCovariance
     from bayesanova.estimates.variances import Variances
     from bayesanova.model.covariance import RandomEffectsTerm
@@ -93,10 +95,10 @@ class Fit(WithResidualCovariance, WithRandomCovariance):
     def _estimates_for(self, pooled: bool) -> PosteriorEstimates:
         return self.estimates if pooled else self.unpooled_estimates
 
-    def _variances(self, every: bool, finite: bool = False) -> Variances:
+    def _variances(self, batches: tuple[Term, ...], finite: bool = False) -> Variances:
         from bayesanova.estimates.variances import PosteriorVariances
 
-        return PosteriorVariances(self.model, self.posterior, every, finite)
+        return PosteriorVariances(self.model, self.posterior, batches, finite)
 
     def _fitted_covariance(self, prob: float = 0.95) -> FittedCovariance:
         from bayesanova.estimates.residual_covariance import FittedCovariance
@@ -107,7 +109,7 @@ class Fit(WithResidualCovariance, WithRandomCovariance):
         sds, correlations = self.estimates.spreads[bar]
         return correlations * sds[:, None] * sds[:, :, None]
 
-    def _variances_for(self, finite: bool) -> Callable[[bool], Variances]:
+    def _variances_for(self, finite: bool) -> VariancesOf:
         if not isinstance(finite, bool):
             raise AnovaError(f"finite is True, for s, or False, for σ; it is {finite!r}.")
         return partial(self._variances, finite=finite)
@@ -201,6 +203,7 @@ class Fit(WithResidualCovariance, WithRandomCovariance):
         by: str | Sequence[str] | None = None,
         at: Mapping[str, Any] | None = None,
         *,
+        scale: str = "response",
         prob: float = 0.95,
         pooled: bool = False,
     ) -> pd.DataFrame:
@@ -213,7 +216,7 @@ class Fit(WithResidualCovariance, WithRandomCovariance):
         """
         from bayesanova.estimates.draws import ranks
 
-        return ranks(self._estimates_for(pooled), term, by, at, prob)
+        return ranks(self._estimates_for(pooled), term, by, at, prob, scale)
 
     def plot(
         self,
@@ -301,15 +304,15 @@ class Fit(WithResidualCovariance, WithRandomCovariance):
 
         save(self.model, self.posterior, path)
 
-    def table_sections(self) -> list[Section]:
+    def table_sections(self, finite: str = "marginal") -> list[Section]:
         """The printed table with the lines that explain it."""
-        return summary.table_sections(self.model, self.posterior)
+        return summary.table_sections(self.model, self.posterior, finite)
 
-    def sections(self) -> list[Section]:
+    def sections(self, finite: str = "marginal") -> list[Section]:
         return [
             Section(f"Bayesian ANOVA: {self.design.formula}"),
             *design_sections(self.design),
-            *self.table_sections(),
+            *self.table_sections(finite),
             *random_sections(self),
             *residual_sections(self),
             Section(notes=self.notes),

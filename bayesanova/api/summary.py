@@ -61,7 +61,7 @@ def _df_by_level(design: Design) -> list[int]:
     return list(own + np.diff(shared, prepend=0))
 
 
-def table_sections(model: Model, posterior: Posterior) -> list[Section]:
+def table_sections(model: Model, posterior: Posterior, finite: str) -> list[Section]:
     """The table of s and sigma as medians with intervals, and the lines that explain it."""
     design = model.design
 
@@ -70,7 +70,7 @@ def table_sections(model: Model, posterior: Posterior) -> list[Section]:
 
     columns: dict[str, Any] = {
         "df": row_sizes(design)[:, 1],
-        "s": cells(posterior.finite["marginal"]),
+        "s": cells(posterior.finite[finite_kind(finite)]),
         "sigma": cells(posterior.sigma),
     }
     lines = [

@@ -1,5 +1,6 @@
 """Precision studies, as in CLSI EP05, and gauge studies, as in the AIAG's MSA manual."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,7 @@ from bayesanova.design.design import Design
 from bayesanova.design.terms import lies_within
 from bayesanova.errors import AnovaError, listed
 from bayesanova.estimates.base import with_notes
-from bayesanova.estimates.reliability import (
-    VariancesOf,
-    measured_batch,
-    require_independent,
-    true_batches,
-)
+from bayesanova.estimates.reliability import VariancesOf, measured_batch, require_independent
 from bayesanova.estimates.scales import percent_of_mean
 from bayesanova.estimates.variances import effect_batches, interval_rows
 from bayesanova.notes import Note
@@ -29,7 +25,7 @@ def precision(design: Design, variances_of: VariancesOf, prob: float) -> pd.Data
     require_independent(design)
     # In `day / run` the runs are random only for being nested, and the days are meant as well.
     declared = [t for t in design.batches if t.random and t.name not in design.inferred_random]
-    variances = variances_of(not declared)
+    variances = variances_of(effect_batches(design, every=not declared))
     batches = variances.batches
     sums = [
         variances.only(residual=True),
@@ -53,17 +49,23 @@ def precision(design: Design, variances_of: VariancesOf, prob: float) -> pd.Data
 
 
 def gauge(
-    design: Design, variances_of: VariancesOf, name: str, tolerance: Any, prob: float
+    design: Design,
+    variances_of: VariancesOf,
+    names: str | Sequence[str],
+    tolerance: Any,
+    prob: float,
 ) -> pd.DataFrame:
     """See `Result.gauge`."""
     require_independent(design)
-    width, unit = _width(tolerance), measured_batch(design, name)
+    width, names = _width(tolerance), [names] if isinstance(names, str) else list(names)
     # Operators who differ add to a gauge's error even if the formula calls them fixed.
-    variances = variances_of(True)
-    part, repeatability = (
-        variances.only(true_batches(variances, unit)),
-        variances.only(residual=True),
-    )
+    batches = effect_batches(design, every=True)
+    parts = [measured_batch(design, name, batches) for name in names]
+    if not parts:
+        raise AnovaError("Name the batch of parts, as in gauge('part').")
+    parts += [term for term in batches if set(term.factor_names) <= set(names)]
+    variances = variances_of(batches)
+    part, repeatability = variances.only(parts), variances.only(residual=True)
     total = variances.only(variances.batches, residual=True)
     sums = {
         "repeatability": repeatability,
@@ -77,8 +79,15 @@ def gauge(
     of_part = shares[list(sums).index("part")]
     with np.errstate(divide="ignore"):
         categories = np.sqrt(2 * of_part / (1 - of_part))
+    notes = list(variances.notes())
+    if outer := [t.name for t in batches if t not in parts and lies_within(parts[0], t)]:
+        text = (
+            f"The differences between levels of {listed(outer)} count as reproducibility. If they "
+            f"are the parts' own, name those too: {[*outer, *names]}."
+        )
+        notes.append(Note("gauge-nested", text))
     index = pd.Index([*sums, "distinct_categories"], name="source")
-    table = interval_rows([*sds, categories], index, list(variances.notes()))
+    table = interval_rows([*sds, categories], index, notes)
     percents = np.vstack([100 * np.sqrt(shares), np.full(3, np.nan)])
     table[["percent_total", "percent_low", "percent_high"]] = percents
     if width is not None:

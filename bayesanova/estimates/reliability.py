@@ -2,7 +2,8 @@
 
 A unit's score is the mean of its observations. The facets are the factors that vary within a unit.
 Each batch adds its variance to the score's error, over the number of its levels that are averaged.
-Where all units share those levels, they disturb agreement but not consistency.
+Where all units share those levels, they disturb agreement but not consistency. Fixed conditions
+left of a bar recur in any repeat of the study, so a unit's effects in them are part of its truth.
 """
 
 import math
@@ -17,21 +18,23 @@ import pandas as pd
 from bayesanova.arrays import Floats
 from bayesanova.design.design import Design
 from bayesanova.design.nesting import Nesting, lineage
-from bayesanova.design.terms import RESIDUAL, Term
+from bayesanova.design.terms import RESIDUAL, Term, lies_within
 from bayesanova.errors import AnovaError, LimitError, listed, unknown
-from bayesanova.estimates.variances import Variances, interval_rows
+from bayesanova.estimates.scores import conditions_of, scores_of
+from bayesanova.estimates.variances import Variances, effect_batches, interval_rows
 from bayesanova.io.table import in_formula
-from bayesanova.linalg.indicators import Indicators, cross, parents
-from bayesanova.notes import Note
+from bayesanova.linalg.indicators import Indicators, cross
+from bayesanova.notes import Note, warn
 
 type Sizes = float | Sequence[float] | Mapping[str, float | Sequence[float]] | None
-# The variances of the random batches or, if given True, of every batch.
-type VariancesOf = Callable[[bool], Variances]
+type VariancesOf = Callable[[tuple[Term, ...]], Variances]
 
 KINDS = ("consistency", "agreement")
 _MOST_PLANS = 1000
 _CURVE_POINTS = 20
 _CULLIS_SECONDS = 60.0
+# A batch that adds less than this to a score, beside the unit's own, cancels but for rounding.
+_CANCELLED = 1e-12
 # The least share of the total at which a variance is taken, and the step of a finite difference.
 _LEAST, _STEP = 1e-7, 1e-4
 
@@ -45,19 +48,19 @@ def require_independent(design: Design) -> None:
         )
 
 
-def measured_batch(design: Design, name: str) -> Term:
-    """The batch whose levels are measured, by its row or by its innermost factor."""
-    effects = [term for term in design.batches if not term.covariates]
-    holding = [term for term in effects if name in term.factor_names]
+def measured_batch(design: Design, name: str, batches: Sequence[Term]) -> Term:
+    """The one of some batches whose levels are measured, by its row or by its innermost factor."""
+    holding = [term for term in batches if name in term.factor_names and not term.covariates]
+    column = None if holding else design.source.columns.get(name)
+    if column is not None and len(np.unique(column.levels()[0][design.kept])) == design.n:
+        raise AnovaError(
+            f"Each '{name}' has one row, so its true value cannot be told from the error of "
+            "measurement. Measure at least some of them twice."
+        )
     term = min(holding, key=lambda term: len(term.factors)) if holding else design.term(name)
-    if term not in effects:
-        raise unknown("batch of effects called", name, [term.name for term in effects])
+    if term not in batches:
+        raise unknown("batch of effects called", name, [term.name for term in batches])
     return term
-
-
-def true_batches(variances: Variances, unit: Term) -> list[Term]:
-    """The unit's batch and those that it lies within, which make up its true value."""
-    return [t for t in variances.batches if parents(unit.block, t.block) is not None]
 
 
 def reliability(
@@ -65,8 +68,10 @@ def reliability(
 ) -> pd.DataFrame:
     """See `Result.reliability`. For a `curve`, some facet takes several numbers."""
     require_independent(design)
-    unit = measured_batch(design, name)
-    study = _Study(variances_of(not unit.random), unit)
+    slopes = tuple(term for term in design.batches if term.random and term.covariates)
+    unit = measured_batch(design, name, effect_batches(design, every=True) + slopes)
+    batches = effect_batches(design, every=not unit.random) + slopes * bool(unit.covariates)
+    study = _Study(variances_of(batches), unit)
     variances, sizes = study.variances, study.sizes(n)
     if curve and not any(map(np.ndim, sizes.values())):
         sizes = study.widened(sizes)
@@ -74,16 +79,26 @@ def reliability(
     if (count := math.prod(map(len, swept.values()))) > _MOST_PLANS:
         raise LimitError(f"n gives {count:,} plans, and the limit is {_MOST_PLANS:,}.")
     plans = [sizes | dict(zip(swept, plan, strict=True)) for plan in product(*swept.values())]
-    true = variances.only(study.true)
+    true = study.truth(plans[0])
     rows = [
         variances.share(true, error, prob)
         for plan in plans
         for error in (study.planned_errors(plan) if plan else study.own_errors())
     ]
+    notes = [*study.notes(plans[0], swept), *variances.notes()]
+    if variances.is_negative(true, max(prob, 0.95)):
+        rows = [0 * row for row in rows]
+        text = (
+            f"The measurements of each '{unit.name}' disagree: its scores differ less than error "
+            "alone would make them, so they have no reliability. Reverse any items that are keyed "
+            "the other way, and check that the values were not ranked or centred within a unit."
+        )
+        notes.append(Note("items-disagree", text, serious=True))
+    warn(notes)
     index = pd.Index(KINDS, name="coefficient")
     if swept:
         index = pd.MultiIndex.from_product([*swept.values(), KINDS], names=[*swept, index.name])
-    return interval_rows(rows, index, [*study.notes(plans[0], swept), *variances.notes()])
+    return interval_rows(rows, index, notes)
 
 
 class _Study:
@@ -91,32 +106,56 @@ class _Study:
 
     def __init__(self, variances: Variances, unit: Term) -> None:
         self.variances, self.unit, self.design = variances, unit, variances.model.design
-        self.true = true_batches(variances, unit)
+        self._scores = scores_of(self.design, unit)
         self._fixed_by_unit = self._set_by(unit)
         used = {name for term in self.design.terms for name in term.factor_names}
         self.facets = [k for k in self.design.factors if k in used - self._fixed_by_unit]
+        own = (t for t in variances.batches if self._is_of_unit(t))
+        conditions = {factor.name for term in own for factor in conditions_of(self.design, term)}
+        sampled = {t.factors[0].name for t in self.design.random_terms if len(t.factors) == 1}
+        self._conditions = [k for k in self.facets if k in conditions - sampled]
+        self._sampled = [k for k in self.facets if k not in self._conditions]
+        self._averaging = {term: self._scores.averaging(term) for term in variances.batches}
         self._parents = Nesting(self.design).parents
         self._is_cullis = False
 
     def _set_by(self, term: Term) -> set[str]:
-        factors = self.design.factors.items()
-        return {name for name, f in factors if parents(term.block, f.block) is not None}
+        return {name for name, f in self.design.factors.items() if lies_within(term, f)}
+
+    def _true(self, plan: Mapping[str, float]) -> list[Term]:
+        """The batches that a repeat would keep. A plan that counts conditions draws them anew."""
+        kept = self._fixed_by_unit.union(k for k in self._conditions if k not in plan)
+        return [
+            term
+            for term, (_, part) in self._averaging.items()
+            if part > _CANCELLED and kept.issuperset(term.factor_names) and self._is_of_unit(term)
+        ]
+
+    def _is_of_unit(self, term: Term) -> bool:
+        """Whether a batch's levels belong to a unit or a group of units, and are not common."""
+        return bool(self._set_by(term) & self._scores.settled)
+
+    def truth(self, plan: Mapping[str, float]) -> Floats:
+        """The weights that give the variance of the true scores."""
+        parts = [absolute for _, absolute in self._averaging.values()]
+        return self.variances.only(self._true(plan)) * [*parts, 0.0]
 
     def sizes(self, n: Sizes) -> dict[str, Any]:
         """The number of levels, or a list of such, for each facet that the user names."""
         names = [*self.facets, RESIDUAL]
         if isinstance(n, Real) and n == 1:
             return dict.fromkeys(names, 1)
-        if not isinstance(n, Mapping | None) and len(self.facets) > 1:
+        first = [*self._sampled, RESIDUAL][0]
+        if not isinstance(n, Mapping | None) and len(self._sampled) > 1:
             raise AnovaError(
-                f"Say what n counts, as in n={{'{names[0]}': 3}}. It may name {listed(names)}."
+                f"Say what n counts, as in n={{'{first}': 3}}. It may name {listed(names)}."
             )
         sizes = {}
         for key, given in (
-            n if isinstance(n, Mapping) else {} if n is None else {names[0]: n}
+            n if isinstance(n, Mapping) else {} if n is None else {first: n}
         ).items():
             # With no facet in the model, any new name can only mean the replicates.
-            name = key if self.facets or key in self.design.factors else RESIDUAL
+            name = key if self._sampled or key in self.design.factors else RESIDUAL
             if name not in names or name in sizes:
                 raise unknown(f"factor that varies within '{self.unit.name}' called", key, names)
             values = list(given) if isinstance(given, Iterable) else [given]
@@ -130,15 +169,15 @@ class _Study:
     def widened(self, sizes: Mapping[str, float]) -> dict[str, Any]:
         """The sizes, with the first facet that they leave free running from 1 to twice its own."""
         counts = self._counts([*self.facets, RESIDUAL], sizes)
-        free = [k for k in counts if k not in sizes and (k != RESIDUAL or not self.facets)]
+        free = [k for k in counts if k not in sizes and k in (self._sampled or [RESIDUAL])]
         facet = [*free, *sizes][0]
         levels = np.linspace(1, max(2 * counts[facet], _CURVE_POINTS / 2), _CURVE_POINTS)
         return {**sizes, facet: np.unique(levels.round().astype(int)).tolist()}
 
     def own_errors(self) -> tuple[Floats, Floats]:
         """The errors of consistency and of agreement in this study."""
-        pairs = [self._averaging(term) for term in self.variances.batches]
-        noise = np.mean(1 / self.unit.block.sums(self.design.size))
+        true, noise = self._true({}), self._scores.noise
+        pairs = [(0.0, 0.0) if term in true else pair for term, pair in self._averaging.items()]
         relative, absolute = np.array([*pairs, (noise, noise)]).T
         cullis = self._cullis_errors()
         self._is_cullis = cullis is not None
@@ -146,32 +185,25 @@ class _Study:
 
     def planned_errors(self, plan: Mapping[str, float]) -> tuple[Floats, Floats]:
         """The same with other numbers of levels, where all units share a facet that is named."""
-        pairs = []
-        for term in self.variances.batches:
-            facets = [name for name in self.facets if name in self._set_by(term)]
-            relative, absolute = self._averaging(term)
-            if not absolute:
+        true, pairs = self._true(plan), []
+        for term, (relative, absolute) in self._averaging.items():
+            if term in true or absolute <= _CANCELLED:
                 pairs.append((0.0, 0.0))
                 continue
+            facets = [name for name in self.facets if name in self._set_by(term)]
             is_shared = relative < absolute and set(facets) <= set(plan)
-            weight = 1 / math.prod(self._counts(facets, plan).values())
+            weight = self._planned(absolute, facets, plan)
             pairs.append((0.0 if is_shared else weight * relative / absolute, weight))
-        noise = 1 / math.prod(self._counts([*self.facets, RESIDUAL], plan).values())
+        noise = self._planned(self._scores.noise, [*self.facets, RESIDUAL], plan)
         relative_errors, absolute_errors = np.array([*pairs, (noise, noise)]).T
         return relative_errors, absolute_errors
 
-    def _averaging(self, term: Term) -> tuple[float, float]:
-        """What a batch's variance adds to half that of two units' difference, and to one unit's."""
-        if term in self.true:
-            return 0.0, 0.0
-        unit, size = self.unit, self.design.size
-        shares = size / unit.block.sums(size)[unit.codes]
-        squares = float(np.sum(cross([unit.block, term.block]).sums(shares) ** 2))
-        absolute = squares / unit.levels
-        if self._set_by(term) & self._fixed_by_unit:
-            return absolute, absolute
-        common = float(np.sum(term.block.sums(shares) ** 2)) / unit.levels
-        return max(squares - common, 0.0) / (unit.levels - 1), absolute
+    def _planned(self, weight: float, facets: Sequence[str], plan: Mapping[str, float]) -> float:
+        """A variance's weight under a plan. An effect's is this study's `weight`, in proportion."""
+        single = (
+            1.0 if self._scores.are_means else weight * math.prod(self._counts(facets, {}).values())
+        )
+        return single / math.prod(self._counts(facets, plan).values())
 
     def _counts(self, facets: Sequence[str], plan: Mapping[str, float]) -> dict[str, float]:
         """Each facet's levels within those before it: as planned, or this study's harmonic mean."""
@@ -199,7 +231,12 @@ class _Study:
         design, batches = self.design, self.variances.batches
         is_even = design.is_balanced and np.ptp(self.unit.block.sums(design.size)) == 0
         has_slopes = any(t.random and (t.covariates or t.varying) for t in design.terms)
-        if (is_even and np.ptp(design.size) == 0) or has_slopes or len(self.true) > 1:
+        if (
+            (is_even and np.ptp(design.size) == 0)
+            or has_slopes
+            or len(self._true({})) > 1
+            or not self._scores.are_means
+        ):
             return None
         from bayesanova.engines.likelihood.henderson import Equations
         from bayesanova.engines.likelihood.matrices import ModelMatrices
@@ -231,15 +268,18 @@ class _Study:
             for k, size in counts.items()
             if size != 1 or k in sizes
         ]
-        text = f"A score is the mean for one '{name}' over {' × '.join(parts) or '1 replicate'}."
+        over = " × ".join(parts) or "1 replicate"
+        text = f"A score is the mean for one '{name}' over {over}."
+        if not self._scores.are_means:
+            text = f"A score is one unit's own estimate of '{name}', from {over} in each level."
         if self._is_cullis:
             text += " The study is unbalanced, so scores are BLUPs, as in Cullis's heritability."
-        if outer := [term.name for term in self.true if term is not self.unit]:
-            text += f" Its true value includes {listed(outer)}."
+        if others := [term.name for term in self._true(sizes) if term is not self.unit]:
+            text += f" Its true value includes {listed(others)}."
         yield Note("score", text)
         counted = {tuple(term.factor_names) for term in self.variances.batches}
         fixed = [t.name for t in self.design.batches if not t.random and not t.covariates]
-        if fixed := [k for k in self.facets if k in fixed and (k,) not in counted]:
+        if fixed := [k for k in self._sampled if k in fixed and (k,) not in counted]:
             text = (
                 f"Agreement does not count the fixed differences between levels of {listed(fixed)} "
                 f"as error. To count them, write (1 | {in_formula(fixed[0])})."

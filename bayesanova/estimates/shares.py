@@ -69,7 +69,9 @@ def icc(model: Model, posterior: Posterior, prob: float) -> pd.DataFrame:
             "An ICC needs a random batch of effects, such as (1 | subject). residual_parameters() "
             "has the correlation within a unit."
         )
-    variances = PosteriorVariances(model, posterior, every, finite=False)
+    variances = PosteriorVariances(
+        model, posterior, effect_batches(model.design, every), finite=False
+    )
     if not variances.batches:
         raise AnovaError("An ICC needs a batch of effects, such as (1 | subject); there is none.")
     total = variances.only(variances.batches, residual=True)

@@ -37,13 +37,16 @@ _KNOTS, _REACH = 201, 5.0
 _ROUNDING = 1e-5
 # That of a finite difference, in standard errors.
 _STEP = 1e-4
+# The lower limit of an SD whose posterior peaks at zero is well under this part of its upper one.
+_PILED_UP = 0.1
+_SECONDS = 5.0
 RESIDUAL_SCALE = Note(
     "residual-scale", "The residual counts by its scale, which heavy tails leave below its SD."
 )
 
 
 class Variances(ABC):
-    """The variances of some batches of effects, and then the residual's.
+    """The variances of some batches, and then the residual's.
 
     Weights have one entry for each. A result is `estimate, low, high`.
     """
@@ -63,6 +66,10 @@ class Variances(ABC):
         return self._interval(_share, np.array([part, rest]), prob)
 
     @abstractmethod
+    def is_negative(self, weights: Floats, prob: float) -> bool:
+        """Whether the data put a sum's whole interval below zero, which the model cannot."""
+
+    @abstractmethod
     def _interval(self, function: Callable[..., Floats], weights: Floats, prob: float) -> Floats:
         """A monotone function of one sum, or of the ratio of two, which are rows of `weights`."""
 
@@ -76,7 +83,7 @@ class Variances(ABC):
         if fixed := [term.name for term in self.batches if not term.random]:
             text = f"The levels of {listed(fixed)} count here as a random sample from a population."
             yield Note("icc-no-random", text)
-        if any(term.random and term.covariates for term in design.batches):
+        if any(t.random and t.covariates and t not in self.batches for t in design.batches):
             where = "zero" if design.uncentred_slopes else "at their means"
             text = (
                 f"With random slopes the variances depend on the covariates; here they are {where}."
@@ -133,9 +140,11 @@ def noise_variance(model: Model, variances: Mapping[str, Any], params: Any = ())
 class PosteriorVariances(Variances):
     """σ² draw by draw, or with `finite` s²."""
 
-    def __init__(self, model: Model, posterior: Posterior, every: bool, finite: bool) -> None:
+    def __init__(
+        self, model: Model, posterior: Posterior, batches: tuple[Term, ...], finite: bool
+    ) -> None:
         design = model.design
-        self.model, self.batches = model, effect_batches(design, every)
+        self.model, self.batches = model, batches
         sds = posterior.finite["marginal"] if finite else posterior.sigma
         draws = sds.reshape(-1, len(design.row_names)).T ** 2
         squares = dict(zip(design.row_names, draws, strict=True))
@@ -144,6 +153,20 @@ class PosteriorVariances(Variances):
         own = as_independent(self.batches) @ draws[[design.terms.index(t) for t in self.batches]]
         self._draws = np.array([*own, np.broadcast_to(noise, draws.shape[1:])])
         self.estimate = np.median(self._draws, axis=1)
+
+    def is_negative(self, weights: Floats, prob: float) -> bool:
+        """A posterior can only pile up at zero. If it does, the likelihood's mean squares tell."""
+        from bayesanova.engines.likelihood.fitting import fit_likelihood
+
+        _, low, high = self.sd(weights, 0.95)
+        if low > _PILED_UP * high:
+            return False
+        try:
+            has_fixed = not all(term.random for term in self.batches)
+            solution = fit_likelihood(self.model, all_random=has_fixed, budget=_SECONDS)
+            return by_likelihood(solution, self.batches).is_negative(weights, prob)
+        except AnovaError:
+            return False
 
     def _interval(self, function: Callable[..., Floats], weights: Floats, prob: float) -> Floats:
         sums = np.maximum(weights @ self._draws, 0.0)
@@ -165,9 +188,12 @@ class PivotalVariances(Variances):
         squares: tuple[Floats, Floats, Floats],
         latent: str = "",
     ) -> None:
-        self.model, self.batches, self.estimate = model, batches, np.maximum(estimate, 0.0)
+        self.model, self.batches, self.estimate = model, batches, estimate
         (loadings, means, self._df), self.latent = squares, latent
         self._parts = loadings * means
+
+    def is_negative(self, weights: Floats, prob: float) -> bool:
+        return bool(self._ends(np.sqrt, weights[None] @ self._parts, prob)[1] == 0)
 
     def _interval(self, function: Callable[..., Floats], weights: Floats, prob: float) -> Floats:
         estimate = float(function(*np.maximum(weights @ self.estimate, 0.0)))
@@ -215,25 +241,24 @@ def _normal_places(dimensions: int) -> Floats:
     return np.asarray(np.clip((normals / _REACH + 1) / 2, 0, 1 - 1e-9) * (_KNOTS - 1))
 
 
-def by_moments(analysis: Analysis, every: bool) -> Variances:
+def by_moments(analysis: Analysis, batches: tuple[Term, ...]) -> Variances:
     """The classical table's estimates and mean squares."""
     skeleton, design = analysis.skeleton, analysis.skeleton.design
-    batches = effect_batches(design, every)
     random = tuple(m for m, term in enumerate(design.terms) if term.random or term in batches)
     weights, means, df = moment_squares(replace(skeleton, random=random), analysis.y)
     weights = weights[[*(random.index(design.terms.index(term)) for term in batches), -1]]
     if not weights.any(axis=1).all():
         raise _inseparable(batches)
-    return PivotalVariances(Model(design), batches, weights @ means, (weights, means, df))
+    estimate = np.maximum(weights @ means, 0.0)
+    return PivotalVariances(Model(design), batches, estimate, (weights, means, df))
 
 
-def by_likelihood(solution: Solution, every: bool) -> Variances:
+def by_likelihood(solution: Solution, batches: tuple[Term, ...]) -> Variances:
     """A likelihood fit's estimates, with the mean squares that its information implies."""
     from bayesanova.engines.likelihood.fitting import fit_likelihood
     from bayesanova.engines.likelihood.mean_squares import mean_squares, variance_weights
 
     model, design = solution.model, solution.design
-    batches = effect_batches(design, every)
     if not set(batches) <= set(solution.random):
         solution = fit_likelihood(model, solution.method, all_random=True)
     if set(batches) & set(solution.matrices.absorbed):

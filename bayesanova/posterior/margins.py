@@ -15,6 +15,7 @@ from bayesanova.design.nesting import Cells, Nesting
 from bayesanova.design.terms import Term
 from bayesanova.linalg.batched import transfer
 from bayesanova.linalg.indicators import Indicators
+from bayesanova.linalg.regression import regression_weights
 
 
 class Margin(NamedTuple):
@@ -57,19 +58,10 @@ def margins(
     for terms in alike.values():
         slopes = [term for term in terms if term.covariates != batch.covariates]
         columns = [np.ones(batch.levels), *(t.centred_values[rows] / t.unit for t in slopes)]
-        fits = _regression(spanned[terms[0].name]._replace(values=None), columns, weights)
+        fits = regression_weights(spanned[terms[0].name]._replace(values=None), columns, weights)
         for term in terms:
             fit = fits[1 + slopes.index(term)] / term.unit if term in slopes else fits[0]
             yield term, Margin(np.arange(part.start, part.stop), spanned[term.name].codes, fit)
-
-
-def _regression(groups: Indicators, columns: list[Floats], weights: Floats) -> Floats:
-    """Columns × points: what each point adds to its group's least-squares coefficients."""
-    if len(columns) == 1:
-        return np.asarray(weights / groups.sums(weights)[groups.codes])[None]
-    grams = np.array([[groups.sums(weights * a * b) for a in columns] for b in columns]).T
-    inverses = np.linalg.pinv(grams, 1e-10, hermitian=True)[groups.codes]
-    return np.asarray(np.einsum("pij,jp->ip", inverses, weights * columns, order="C"))
 
 
 def keeps_its_mean(design: Design, batch: Term) -> bool:

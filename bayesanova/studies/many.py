@@ -251,6 +251,7 @@ def anova_many(
     levels: Sequence[object] | None = None,
     zero_inflation: str | None = None,
     frequencies: str | None = None,
+    untreated: object = None,
     sheet: str | int | None = None,
     missing: Sequence[str] | None = None,
 ) -> pd.DataFrame:
@@ -272,9 +273,9 @@ def anova_many(
     >>> table.groupby("response")["status"].first().to_dict()
     {'flat': 'constant', 'yield': 'ok'}
     """
-    written, options = (
-        read_formula(formula),
-        options_from(family, random, weights, sigma_by, event, levels, zero_inflation, frequencies),
+    written = read_formula(formula)
+    options = options_from(
+        family, random, weights, sigma_by, event, levels, zero_inflation, frequencies, untreated
     )
     if written.response is not None:
         raise AnovaError(

@@ -10,8 +10,9 @@ from scipy import stats
 
 import bayesanova as ba
 from tests import reference
-from tests.coverage.simulation import crossed
-from tests.variance_coverage import SCENARIOS, Scenario, coverage
+from tests.coverage.scenarios.variances import SCENARIOS
+from tests.coverage.simulation import crossed, gaussian, units
+from tests.coverage.study import rates
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesanova.AnovaWarning")
 frequentist = pytest.mark.parametrize("analysis", [ba.classical_anova, ba.mixed_model])
@@ -25,8 +26,18 @@ GAUGE = "y ~ (1 | part) + (1 | operator) + (1 | part:operator)"
 TAILS = np.array([0.975, 0.025])
 
 
-def simulated(name):
-    return SCENARIOS[name].simulate(np.random.default_rng(4))
+def simulated(table, sds, seed=4, lost=0):
+    rng = np.random.default_rng(seed)
+    data = gaussian(rng, table, 100 + sum(units(rng, table, name, sd) for name, sd in sds.items()))
+    return data.drop(rng.choice(len(data), lost, replace=False))
+
+
+def gauged(operator):
+    sds = {"part": 3, "operator": operator, "part:operator": 0.5}
+    return simulated(crossed(part=10, operator=3, trial=2), sds)
+
+
+DAYS = simulated(crossed(day=20, run=2, replicate=2), {"day": 1, "day:run": 0.7})
 
 
 @frequentist
@@ -54,7 +65,7 @@ def test_intervals_are_exact_where_an_exact_one_exists(analysis):
 
 
 def test_reml_recovers_the_mean_squares_when_a_variance_is_zero():
-    data = simulated("3 operators, alike")
+    data = gauged(0)
     data["y"] -= 0.9 * data.groupby("operator")["y"].transform("mean")
     reml = ba.mixed_model(GAUGE, data)
     assert reml.variances["operator"] == 0
@@ -64,7 +75,7 @@ def test_reml_recovers_the_mean_squares_when_a_variance_is_zero():
 
 @frequentist
 def test_a_gauge_study_follows_from_its_mean_squares(analysis):
-    data = simulated("3 operators")
+    data = gauged(1)
     ms = ba.classical_anova(GAUGE, data).table["ms"]
     both, noise = ms["part:operator"], ms["Residual"]
     part, operators = (ms["part"] - both) / 6, (ms["operator"] - both) / 20 + (both - noise) / 2
@@ -81,7 +92,7 @@ def test_a_gauge_study_follows_from_its_mean_squares(analysis):
 
 
 def test_a_fit_works_draw_by_draw_on_sigma_or_s():
-    data = simulated("20 days")
+    data = DAYS
     fit = ba.anova("y ~ (1 | day / run)", data, seed=1)
     for finite, draws in ((False, fit.posterior.sigma), (True, fit.posterior.finite["marginal"])):
         day, run, noise = draws.reshape(-1, 3).T ** 2
@@ -95,7 +106,7 @@ def test_a_fit_works_draw_by_draw_on_sigma_or_s():
 
 def test_nested_facets_count_within_their_parents_however_they_are_labelled():
     sds = {"pupil": 2, "day": 1, "day:item": 1, "pupil:day": 1}
-    data = Scenario(crossed(pupil=12, day=4, item=3), sds).simulate(np.random.default_rng(2))
+    data = simulated(crossed(pupil=12, day=4, item=3), sds, 2)
     formula = "y ~ (1 | pupil) + (1 | day) + (1 | pupil:day) + (1 | day:item)"
     v = ba.mixed_model(formula, data).variances
     for items, n, days in (
@@ -121,7 +132,7 @@ def cullis(x, z, w, gen, block, noise):
 def test_an_unbalanced_trial_has_cullis_heritability():
     rng, data = np.random.default_rng(5), crossed(rep=3, gen=20)
     data["block"] = [f"b{rep}{k}" for rep in range(3) for k in rng.permutation(20) // 4]
-    data = Scenario(data, {"gen": 1.2, "block": 1}, lost=6).simulate(rng)
+    data = simulated(data, {"gen": 1.2, "block": 1}, rng, lost=6)
     formula = "y ~ rep + (1 | gen) + (1 | block)"
     reml, fit = ba.mixed_model(formula, data), ba.anova(formula, data, seed=1, draws=250)
     names = ["gen", "block", "Residual"]
@@ -141,7 +152,7 @@ def test_the_heritability_of_john_and_williams_alpha_lattice():
 
 
 def test_a_row_of_weight_two_counts_as_two_replicates():
-    data = simulated("20 days").assign(w=2.0)
+    data = DAYS.assign(w=2.0)
     plain, weighted = (ba.mixed_model("y ~ (1 | day)", data, weights=w) for w in (None, "w"))
     assert_allclose(weighted.reliability("day"), plain.reliability("day"), rtol=1e-6)
     assert_allclose(weighted.precision().iloc[0, :3], 2**0.5 * plain.precision().iloc[0, :3])
@@ -170,7 +181,8 @@ def test_a_logged_response_has_a_lognormal_cv():
 
 
 def test_intervals_hold_their_level_with_three_operators():
-    assert coverage(SCENARIOS["3 operators"], 60, ["Classical"]).min(axis=None) >= 0.88
+    found = rates(SCENARIOS["Gauge: 3 operators"], "Classical", 60)
+    assert min(rate.coverage for rate in found.values()) >= 0.88
 
 
 def test_the_d_study_draws_the_table():
@@ -200,12 +212,84 @@ def test_bad_questions_are_refused(ask, message):
 def test_levels_that_are_too_alike_do_not_prove_a_variance_of_zero(analysis):
     y = np.array([[1, 5, 9], [2, 5, 8.1], [0, 5, 10.1], [3, 5, 6.9]])
     data = {"day": np.repeat(list("abcd"), 3), "y": y.ravel()}
-    result = analysis("y ~ (1 | day)", data)
-    # The limit for an F of 1, which is the least that a variance of zero or more expects.
-    ratio = stats.f.isf(0.025, 8, 3)
-    found = result.reliability("day", n=1).loc["agreement"]
-    assert found.tolist() == pytest.approx([0, 0, (ratio - 1) / (ratio + 2)], abs=1e-3)
-    assert result.precision().loc["day", "high"] > 1
+    assert analysis("y ~ (1 | day)", data).precision().loc["day", "high"] > 1
+
+
+every_analysis = pytest.mark.parametrize(
+    "analysis", [ba.classical_anova, ba.mixed_model, partial(ba.anova, seed=1)]
+)
+
+
+@every_analysis
+def test_items_that_disagree_are_warned_of_and_have_no_reliability(analysis):
+    data = simulated(crossed(person=10, item=4), {"person": 3})
+    formula = "y ~ (1 | person) + (1 | item)"
+    keyed = analysis(formula, data).reliability("person")
+    assert not any(note.serious for note in keyed.attrs["notes"])
+    result = analysis(
+        formula, data.assign(y=data["y"].where(data["item"] < "item2", 200 - data["y"]))
+    )
+    with pytest.warns(ba.AnovaWarning, match="measurements of each 'person' disagree"):
+        assert (result.reliability("person") == 0).all(axis=None)
+
+
+@frequentist
+def test_only_the_named_batches_are_part_variation(analysis):
+    data = crossed(operator=3, part=3, trial=2)
+    data["y"] = np.add.outer(np.add.outer([10, 14, 6], [-1, 0, 1]), [-0.1, 0.1]).ravel()
+    result = analysis("y ~ (1 | operator / part)", data)
+    found = result.gauge("part")["estimate"][["reproducibility", "part"]]
+    assert_allclose(found**2, [16 - 1 / 3, 1 - 0.01], rtol=1e-4)
+    both = result.gauge(["operator", "part"])["estimate"][["reproducibility", "part"]]
+    assert_allclose(both**2, [0, (found**2).sum()])
+
+
+def split_half(data, score):
+    """Spearman and Brown's reliability from odd and even trials, averaged over a score's parts."""
+    odd = data["trial"].str[-1].isin(list("13579"))
+    first, second = (score(half) - score(half).mean() for half in (data[odd], data[~odd]))
+    r = np.sum(np.asarray(first * second)) / np.sum(np.asarray(first**2 + second**2) / 2)
+    return 2 * r / (1 + r)
+
+
+@frequentist
+@pytest.mark.parametrize("bar", ["|", "||"])
+def test_a_mean_and_an_effect_over_fixed_conditions_have_split_half_reliability(analysis, bar):
+    data = simulated(crossed(id=150, cond=3, trial=10), {"id": 0.5, "id:cond": 0.6})
+    result = analysis(f"y ~ cond + (cond {bar} id)", data)
+
+    def cells(half):
+        return half.pivot_table("y", "id", "cond")
+
+    scores = {
+        "id": lambda half: cells(half).mean(axis=1),
+        "cond|id" if bar == "|" else "cond:id": lambda half: (
+            (cells(half).T - cells(half).T.mean()).T
+        ),
+    }
+    for row, score in scores.items():
+        r = split_half(data, score)
+        assert_allclose(result.reliability(row)["estimate"], r, atol=0.02)
+        assert_allclose(result.reliability(row, n=20)["estimate"], 2 * r / (1 + r), atol=0.02)
+    # Conditions that a plan counts are a sample, like a breeder's sites.
+    crossing = analysis("y ~ cond + (1 | id) + (1 | id:cond)", data).reliability("id")
+    assert_allclose(result.reliability("id", n={"cond": 3})["estimate"], crossing["estimate"], 1e-4)
+
+
+@pytest.mark.parametrize("analysis", [ba.classical_anova, partial(ba.anova, seed=1)])
+def test_a_slopes_reliability_is_that_of_each_units_own_line(analysis):
+    sleep = ba.datasets.load("sleep")
+    y = sleep.pivot_table("reaction", "days", "subject")
+    (slopes, _), squares, *_ = np.polyfit(y.index, y, 1, full=True)
+    expected = 1 - squares.mean() / 8 / 82.5 / slopes.var(ddof=1)
+    table = analysis("reaction ~ days + (days | subject)", sleep).reliability("days|subject")
+    assert_allclose(table["estimate"], expected, atol=0.03)
+
+
+def test_a_unit_that_was_measured_once_is_refused_for_that():
+    marks = RATINGS.assign(essay=[f"e{k}" for k in range(24)])
+    with pytest.raises(ba.AnovaError, match="Each 'essay' has one row"):
+        ba.mixed_model("y ~ (1 | judge) + (1 | essay)", marks).reliability("essay")
 
 
 def test_correlated_residuals_are_no_repeatability():

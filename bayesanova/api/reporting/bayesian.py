@@ -126,8 +126,7 @@ class BayesianReport(Report):
         def sigma(name: str) -> str:
             return f"σ = {answers.estimate(self.summary.loc[name], 'sigma')}"
 
-        figures = {term.name: self._s(term.name) for term in self.treatments.blocks}
-        figures |= {
+        figures = {
             t.name: f"{self._s(t.name)}, {sigma(t.name)}" for t in self.design.batches if t.random
         }
         figures |= {name: sigma(name) for name in self.design.residual_names}
