@@ -149,6 +149,8 @@ class Treatments:
         evidence = self.evidence[term.name]
         if name in self.in_zeros:
             evidence = evidence.of_part("apart from the extra zeros")
+        if any(f.made_from for row in term.within for f in self.design.term(row).factors):
+            evidence = evidence.of_part("apart from control against treated")
         self.answers.append(
             answers.factor(
                 term.name,
@@ -158,6 +160,7 @@ class Treatments:
                 self._qualifier(term),
                 self.wording,
                 self.design.is_balanced,
+                "" if term.factors[0].made_from else term.name,
             )
         )
         yield Image.of(self._picture(table, name, []), f"The means of {name}, over the raw means")

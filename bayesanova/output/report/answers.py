@@ -99,8 +99,9 @@ def factor(
     where: str,
     words: Wording,
     is_balanced: bool,
+    prefix: str,
 ) -> Answer:
-    """A factor's extreme means, their difference, and how many of its pairs differ."""
+    """A factor's extreme means, their difference, and how many pairs differ. Labels get `prefix`."""
     known = means.dropna(subset="estimate")
     if len(known) < 2:
         return Answer(
@@ -108,7 +109,7 @@ def factor(
         )
     low, high = _ends(known)
     opening = f"{where[0].upper()}{where[1:]}, the" if where else "The"
-    text = f"{opening} {words.mean} {_range(known, high, low, [name])}"
+    text = f"{opening} {words.mean} {_range(known, high, low, [prefix])}"
     if (gap := _difference(pairs, high, low, words.is_ratio)) is not None:
         text += f": {'an' if words.contrast[0] == 'o' else 'a'} {words.contrast} of {estimate(gap)}"
     clear = clear_pairs(pairs, words.is_ratio)
@@ -215,7 +216,9 @@ def _ends(table: pd.DataFrame) -> tuple[Any, Any]:
 def _range(table: pd.DataFrame, high: Any, low: Any, names: Sequence[str]) -> str:
     def spelt(level: Any) -> str:
         labels = level if isinstance(level, tuple) else (level,)
-        return in_prose(f"{name} {label}" for name, label in zip(names, labels, strict=True))
+        return in_prose(
+            f"{name} {label}".lstrip() for name, label in zip(names, labels, strict=True)
+        )
 
     top, bottom = estimate(table.loc[high]), estimate(table.loc[low])
     if len(table) == 2:

@@ -170,3 +170,10 @@ def test_a_fits_report_quotes_separate_errors_beside_a_corrected_test(read):
     half = stats.studentized_range.ppf(0.95, 3, 11) / 2**0.5 * stats.sem(wide[:, 2] - wide[:, 1])
     assert f"a difference of {interval(1, 1 - half, 1 + half)}" in head
     assert leads[0] == "drink: some sign of a difference" and "the classical ones" in head
+
+
+def test_a_test_that_leaves_the_control_out_does_not_overrule_its_pairs(read):
+    data = ba.layout(product=["p", "q", "water"], dose=2, plot=4).iloc[:-4]
+    data["y"] = np.tile([1, 2, 3, 4], 5) + 9.0 * (data["product"] == "water")
+    _, head, leads = read(ba.classical_anova("y ~ product * dose", data, untreated="water"))
+    assert "product: clear differences" in leads and "] for control and 2.50 [" in head
