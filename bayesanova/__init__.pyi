@@ -18,6 +18,7 @@ from .io.wide import from_wide as from_wide
 from .model.priors import HalfCauchy as HalfCauchy
 from .model.priors import HalfNormal as HalfNormal
 from .model.priors import HalfStudentT as HalfStudentT
+from .model.priors import LogFlat as LogFlat
 from .model.priors import Normal as Normal
 from .model.priors import PooledHalfCauchy as PooledHalfCauchy
 from .model.priors import Uniform as Uniform

@@ -170,7 +170,11 @@ def conjugate_gradients(
 
 
 def iterated_residuals(
-    blocks: Sequence[Indicators], y: Floats, weights: Floats, tolerance: float = 0.0
+    blocks: Sequence[Indicators],
+    y: Floats,
+    weights: Floats,
+    tolerance: float = 0.0,
+    steps: int = 500,
 ) -> Floats:
     """Rough weighted least-squares residuals, for blocks too large for `Span`.
 
@@ -184,7 +188,7 @@ def iterated_residuals(
         lambda a, b: (weights * a) @ b,
         tolerance=min(1e-4, 0.3 / len(y)),
         floor=max(tolerance**2 * float(weights.sum()), 1e-26 * float(weights @ y**2)),
-        steps=500,
+        steps=steps,
     )
 
 

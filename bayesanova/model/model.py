@@ -19,6 +19,7 @@ from bayesanova.model.covariance import (
     ResidualStructure,
     random_effects_terms,
 )
+from bayesanova.model.default_priors import defaults
 from bayesanova.model.families import family_named
 from bayesanova.model.families.base import Family
 from bayesanova.model.parameters import (
@@ -32,7 +33,7 @@ from bayesanova.model.parameters import (
     ParameterBlock,
     ParameterTable,
 )
-from bayesanova.model.priors import AnyPrior, HalfStudentT, Normal, PooledHalfCauchy, Prior, Priors
+from bayesanova.model.priors import AnyPrior, Normal, PooledHalfCauchy, Prior, Priors
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +42,13 @@ class JointPrior:
 
     X holds the values of `design.covariate_terms`, so the slopes per unit are `basis @ g`.
 
-    location, scale: the rough centre and spread of eta; the scale is 1 on a link scale.
+    location, scale: the rough centre and spread of eta; on a link scale the latter is at least 1.
     sds:             by row name, for every batch and residual row. With a pooled prior, a batch's
                      SD times its `Term.unit` is half-Cauchy with the shared scale.
     intercept:       the prior of a.
     slopes:          the prior of each entry of g. Covariates with a prior from the user keep their
                      own units; the rest are made uncorrelated and of unit SD.
-    named:           the rows that the user gave a prior by name, which estimates leave pooled.
+    named:           the rows that have the user's prior, which governs their estimates too.
     """
 
     location: float
@@ -186,18 +187,9 @@ def read_model(formula: str, data: Any, options: Options, **reading: Any) -> Mod
 def specify(design: Design, priors: Priors = None) -> Model:
     """Fill in the default priors, which scale with the data, around those the user chose."""
     model = Model(design)
-    location, scale = model.family.location_and_scale(
-        design.observed.values, design.size, design.offset
-    )
-    on_link = not model.family.has_residual
-    sd_scale, intercept_sd, slope_sd = (2.5, 5.0, 2.5) if on_link else (scale, *[10 * scale] * 2)
     chosen = check_priors(design, priors)
-
-    units = sd_units(design)
-    sd_priors = {
-        name: chosen[name] if name in chosen else HalfStudentT(3, sd_scale / unit)
-        for name, unit in units.items()
-    }
+    location, scale, intercept_sd, slope_sd, sds = defaults(design, model.family)
+    sd_priors = {name: chosen.get(name, prior) for name, prior in sds.items()}
     if sum(isinstance(prior, PooledHalfCauchy) for prior in sd_priors.values()) == 1:
         raise AnovaError(
             "PooledHalfCauchy learns its scale from the batches, so it needs at least two of "
@@ -219,7 +211,7 @@ def specify(design: Design, priors: Priors = None) -> Model:
         tuple(chosen.get(name, Normal(0, slope_sd)) for name in names),
         means,
         basis,
-        frozenset(chosen if isinstance(priors, Mapping) else ()),
+        frozenset(chosen),
     )
     return Model(design, prior)
 

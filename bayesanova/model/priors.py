@@ -27,8 +27,22 @@ class Prior:
 
 
 @dataclass(frozen=True)
+class LogFlat(Prior):
+    """The default for an SD: flat in its log up to `ceiling`, and in the SD itself below `floor`.
+
+    The density is proportional to 1 / √(sd² + floor²).
+
+    >>> print(LogFlat(0.5, 100))
+    LogFlat(0.5, 100)
+    """
+
+    floor: float
+    ceiling: float
+
+
+@dataclass(frozen=True)
 class HalfStudentT(Prior):
-    """The positive half of a t distribution, for an SD. The default, with `nu=3`.
+    """The positive half of a t distribution, for an SD.
 
     >>> print(HalfStudentT(3, 10))
     HalfStudentT(3, 10)
@@ -103,6 +117,9 @@ class Normal(Prior):
 type AnyPrior = Prior | Any
 type Priors = AnyPrior | Mapping[str, AnyPrior] | None
 
+# A half-t with so few df is flat in log sd.
+VANISHING_DF = 1e-16
+
 
 def as_half_t(prior: AnyPrior) -> tuple[float, float, float] | None:
     """An SD's prior as the df, scale and upper bound of a half-t, if it has a scale of its own.
@@ -111,6 +128,8 @@ def as_half_t(prior: AnyPrior) -> tuple[float, float, float] | None:
     (inf, 2, inf)
     """
     match prior:
+        case LogFlat(floor, ceiling):
+            return VANISHING_DF, floor / math.sqrt(VANISHING_DF), ceiling
         case HalfStudentT(nu, scale):
             return nu, scale, math.inf
         case HalfCauchy(scale):

@@ -55,8 +55,10 @@ def sd_sampler(likelihood: Callable[[float, Any], float]) -> Callable[..., None]
         inverse = 1 / (1 - u)
         sd = typical * (u * inverse) ** 2
         weight = u * inverse**3
-        if priors[row, NU] == 3:  # the default prior needs no logarithm of its own
-            prior = math.log(weight / (1 + (sd / priors[row, SCALE]) ** 2 / 3) ** 2)
+        nu = priors[row, NU]
+        # The default prior, a half-t of vanishing df, needs no logarithm of its own.
+        if nu < 1e-12 and sd <= priors[row, UPPER]:
+            prior = 0.5 * math.log(weight**2 / (1 + (sd / priors[row, SCALE]) ** 2 / nu))
         else:
             prior = math.log(weight) + log_prior(priors, row, sd)
         return prior + likelihood(sd * sd, data)
@@ -73,6 +75,11 @@ def sd_sampler(likelihood: Callable[[float, Any], float]) -> Callable[..., None]
         sds[row] = min(typical * (u / (1 - u)) ** 2, priors[row, UPPER])
 
     return update
+
+
+def within_reach(priors: Floats, row: int, typical: float) -> float:
+    """A typical size from data that may say next to nothing, held to what the prior allows."""
+    return float(min(typical, 1e3 * priors[row, SCALE], priors[row, UPPER]))
 
 
 def is_held(priors: Floats, row: int) -> bool:

@@ -10,6 +10,7 @@ from pytensor.graph.traversal import ancestors
 
 from bayesanova.design.terms import INTERCEPT, Term
 from bayesanova.engines.pymc.correlated import add_correlated_response
+from bayesanova.engines.pymc.log_flat import log_flat
 from bayesanova.engines.pymc.standardised import Tensor, add_coefficients, factors
 from bayesanova.errors import AnovaError
 from bayesanova.model import vine
@@ -29,6 +30,7 @@ from bayesanova.model.priors import (
     HalfCauchy,
     HalfNormal,
     HalfStudentT,
+    LogFlat,
     Normal,
     PooledHalfCauchy,
     Uniform,
@@ -39,6 +41,8 @@ from bayesanova.posterior.variables import ROW, VINE, ModelVariables
 def distribution(prior: AnyPrior, row: str, *, positive: bool, size: int | None = None) -> Any:
     """A new unnamed distribution for a row's prior, cut at zero if it must be `positive`."""
     match prior:
+        case LogFlat(floor, ceiling):
+            return log_flat(floor, ceiling, size)
         case HalfStudentT(nu, scale):
             return pm.HalfStudentT.dist(nu=float(nu), sigma=float(scale), size=size)
         case HalfCauchy(scale):
@@ -142,7 +146,7 @@ def _add_sds(variables: ModelVariables) -> dict[str, Tensor]:
             continue
         size, dims = (len(rows), (variables.residual_level,)) if len(rows) > 1 else (None, None)
         sd = distribution(prior, row, positive=True, size=size)
-        sd = graph.register_rv(sd, name, dims=dims, **_kept_positive(sd))
+        sd = graph.register_rv(sd, name, dims=dims, **_kept_in_range(sd, prior))
         sds |= {row: sd[k] for k, row in enumerate(rows)} if size else {row: sd}
     pm.Deterministic(
         "sigma", _vector([sds.get(row, np.nan) for row in design.row_names]), dims=BATCH
@@ -150,8 +154,10 @@ def _add_sds(variables: ModelVariables) -> dict[str, Tensor]:
     return sds
 
 
-def _kept_positive(sd: Tensor) -> dict[str, Any]:
-    """A log transform, for a distribution to which PyMC gives no transform of its own."""
+def _kept_in_range(sd: Tensor, prior: AnyPrior) -> dict[str, Any]:
+    """A transform, for a distribution to which PyMC gives none of its own."""
+    if isinstance(prior, LogFlat):
+        return {"default_transform": pm.distributions.transforms.Interval(0.0, prior.ceiling)}
     has_own = default_transform(sd) is not None
     return {} if has_own else {"default_transform": pm.distributions.transforms.log}
 

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 # A negative binomial is Poisson by this theta, and an infinite one has no log density.
 _POISSON_THETA = 1e11
+# Draws from a weak prior can pass this, and NumPy then refuses to simulate a count.
+_LARGEST_ETA = 36.0
 
 
 class Binomial(Family):
@@ -125,7 +127,7 @@ class Poisson(Count):
         return _poisson(rng, np.exp(eta))
 
     def pymc(self, pm: Any, eta: Any, size: Any, sd: Any, params: Any) -> Any:
-        return partial(pm.Poisson, mu=pm.math.exp(eta))
+        return partial(pm.Poisson, mu=_pymc_mean(pm, eta))
 
     def latent_variance(self, y: Floats, params: Any) -> tuple[Any, str]:
         return np.log1p(1 / _mean_count(y)), "log(1 + 1/mean)"
@@ -168,10 +170,14 @@ class NegativeBinomial(Count):
         return _poisson(rng, rng.gamma(params[0], np.exp(eta) / params[0]))
 
     def pymc(self, pm: Any, eta: Any, size: Any, sd: Any, params: Any) -> Any:
-        return partial(pm.NegativeBinomial, mu=pm.math.exp(eta), alpha=params[0])
+        return partial(pm.NegativeBinomial, mu=_pymc_mean(pm, eta), alpha=params[0])
 
     def latent_variance(self, y: Floats, params: Any) -> tuple[Any, str]:
         return np.log1p(1 / _mean_count(y) + 1 / params[0]), "log(1 + 1/mean + 1/theta)"
+
+
+def _pymc_mean(pm: Any, eta: Any) -> Any:
+    return pm.math.exp(pm.math.minimum(eta, _LARGEST_ETA))
 
 
 def _poisson(rng: Generator, mean: Any) -> Any:

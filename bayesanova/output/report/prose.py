@@ -11,7 +11,7 @@ from bayesanova.design.terms import INTERCEPT, RESIDUAL, Term
 from bayesanova.errors import joined
 from bayesanova.model.correlation import Correlated
 from bayesanova.model.model import Model
-from bayesanova.model.priors import AnyPrior, HalfStudentT, Normal, PooledHalfCauchy, Prior
+from bayesanova.model.priors import AnyPrior, HalfStudentT, LogFlat, Normal, PooledHalfCauchy, Prior
 from bayesanova.posterior.draws import Posterior
 from bayesanova.tables.numbers import number
 
@@ -204,6 +204,8 @@ def _spelt(prior: AnyPrior) -> str:
 
 
 def _in_words(prior: AnyPrior) -> str:
+    if isinstance(prior, LogFlat):
+        return "flat in the logarithm, between the limits in the table of priors,"
     if isinstance(prior, HalfStudentT):
         return f"half-t with {prior.nu:g} df and scale {number(prior.scale)}"
     if isinstance(prior, Normal):

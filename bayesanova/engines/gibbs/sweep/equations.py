@@ -8,7 +8,7 @@ import math
 
 from bayesanova.arrays import Floats, Ints
 from bayesanova.compiled import Indices, Matrix, Vector, kernel
-from bayesanova.engines.gibbs.sweep.state import Data, State, Tables, Work
+from bayesanova.engines.gibbs.sweep.state import Data, Responses, State, Tables, Work
 from bayesanova.linalg.loops import (
     add,
     add_product,
@@ -192,6 +192,18 @@ def move_coefficients(
     for c in range(len(move)):
         state.gamma[c] += move[c]
         state.score[c] -= dot(tables.fixed[c], move)
+
+
+@kernel
+def rebuild_residuals(data: Data, state: State, responses: Responses) -> None:
+    """Compute the residuals from the coefficients, in place of following their changes."""
+    assign(state.residuals, responses.working)
+    add(state.residuals, -1.0, responses.base)
+    for c in range(len(state.gamma)):
+        add(state.residuals, -state.gamma[c], data.fixed[c])
+    fill(state.pending, 0.0)
+    for g in range(len(data.codes)):
+        subtract_change(state.residuals, data, state.beta, g)
 
 
 @kernel

@@ -25,6 +25,7 @@ from bayesanova.engines.gibbs.sweep.equations import (
     cross_products,
     fixed_equations,
     partial_residual_sums,
+    rebuild_residuals,
     refresh_residuals,
 )
 from bayesanova.engines.gibbs.sweep.metropolis import metropolis_update
@@ -45,6 +46,8 @@ from bayesanova.linalg.loops import add, add_product, assign, dot, fill, solve_u
 
 # Only a batch with few levels, or few for each coarse one, gains from a second update of its SD.
 _FEW_LEVELS = 8
+# A stretch of the effects multiplies the residuals' rounding error too, so that it can compound.
+_SWEEPS_PER_REBUILD = 8
 
 
 def shift(rng: Generator, data: Data, state: State, work: Work, number: int) -> None:
@@ -228,6 +231,8 @@ def metropolis_sweeps(
             for g in range(_groups_to_visit(data, state)):
                 _gibbs_update(rng, data, tables, state, work, g, False)
         _shift_all(rng, data, ridge, state, work)
+        if draw % _SWEEPS_PER_REBUILD == 0:
+            rebuild_residuals(data, state, likelihood.responses)
         refresh_residuals(data, tables, state)
         out[draw, len(state.sds)] = update_pooled_scale(rng, state.priors, state.sds)
         update_family(rng, data, tables, state, likelihood)

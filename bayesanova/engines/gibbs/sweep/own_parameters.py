@@ -12,7 +12,7 @@ from numpy.random import Generator
 
 from bayesanova.arrays import Floats
 from bayesanova.compiled import Vector, kernel
-from bayesanova.engines.gibbs.slices import SCALE, is_held, log_prior
+from bayesanova.engines.gibbs.slices import NU, SCALE, is_held, log_prior
 from bayesanova.engines.gibbs.sweep.state import CellLikelihood, Data, State, Tables
 from bayesanova.engines.gibbs.sweep.thresholds import sum_scores
 from bayesanova.linalg.loops import add, assign, cholesky, dot, solve_lower, solve_upper
@@ -75,8 +75,9 @@ def _stretch_prior(data: Data, state: State, stretch: float) -> tuple[float, flo
                 curve += 2 * squares
             else:
                 square = (factor * sd / state.priors[first + k, SCALE]) ** 2
+                nu = min(state.priors[first + k, NU], 1e6)
                 total += stretch + log_prior(state.priors, first + k, factor * sd)
-                slope += 1 - 4 * square / (3 + square)
+                slope += 1 - (nu + 1) * square / (nu + square)
                 curve += 1
     return total, slope, curve
 

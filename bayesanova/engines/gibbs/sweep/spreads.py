@@ -15,7 +15,7 @@ from numpy.random import Generator
 
 from bayesanova.arrays import Floats, Ints
 from bayesanova.compiled import kernel
-from bayesanova.engines.gibbs.slices import SCALE, sd_sampler
+from bayesanova.engines.gibbs.slices import sd_sampler, within_reach
 from bayesanova.engines.gibbs.sweep.state import Data, Spreads, State, Work
 from bayesanova.linalg.indicators import constant, cross, parents, restrict
 from bayesanova.linalg.loops import add, cholesky, dot, fill, solve_lower, solve_upper
@@ -150,7 +150,7 @@ def spread(rng: Generator, data: Data, state: State, work: Work, number: int) ->
             height = own[1 + a - starts[c]]
             squares += 1 + (own[0] ** 2 / height if height > 0 else 0.0)
             precision += height
-    typical = min(math.sqrt(squares / precision), 1e3 * state.priors[row, SCALE])
+    typical = within_reach(state.priors, row, math.sqrt(squares / precision))
     _update_sd(rng, state.sds, state.priors, row, typical, (starts, work))
     sd = state.sds[row]
     state.precisions[coarse, batch, batch] = 1 / sd**2

@@ -10,7 +10,13 @@ from numpy.random import Generator
 
 from bayesanova.arrays import Floats, Ints
 from bayesanova.compiled import Vector, kernel
-from bayesanova.engines.gibbs.slices import SCALE, is_held, log_prior, sd_sampler, slice_sampler
+from bayesanova.engines.gibbs.slices import (
+    is_held,
+    log_prior,
+    sd_sampler,
+    slice_sampler,
+    within_reach,
+)
 from bayesanova.engines.gibbs.sweep.equations import (
     condition,
     cross_products,
@@ -68,7 +74,7 @@ def update_collapsed(
     for j in range(len(precisions)):
         spread += squares[j] + 1
         weight += precisions[j]
-    typical = min(math.sqrt(spread / weight), 1e3 * state.priors[row, SCALE])
+    typical = within_reach(state.priors, row, math.sqrt(spread / weight))
     _update_collapsed(rng, state.sds, state.priors, row, typical, (precisions, squares))
 
 
