@@ -158,7 +158,7 @@ def cross_check(model: Model, posterior: Posterior) -> pd.DataFrame:
     return table
 
 
-def cross_check_sections(model: Model, table: pd.DataFrame, *_: object) -> list[Section]:
+def cross_check_sections(model: Model, table: pd.DataFrame) -> list[Section]:
     """The cross-check as it is printed, without the columns that have nothing to show."""
     design = model.design
     shown = table.loc[:, :"reml"].copy()

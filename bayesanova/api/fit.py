@@ -71,8 +71,6 @@ class Fit(WithResidualCovariance, WithRandomCovariance):
         """
         return self.posterior.seed
 
-    marginal_rows = ()
-
     @cached_property
     def estimates(self) -> PosteriorEstimates:
         """The draws of the hierarchical model."""

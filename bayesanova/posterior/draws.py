@@ -61,7 +61,7 @@ class Posterior:
     @cached_property
     def diagnostics(self) -> tuple[Floats, Floats]:
         """Bulk ESS and R-hat of each row's sigma, or a covariate's s, and then of the extras."""
-        rows = np.where(np.isnan(self.sigma), self.finite["marginal"], self.sigma)
+        rows = np.where(np.isnan(self.sigma), self.finite["projected"], self.sigma)
         watched = np.dstack([rows, *self.extras.values()])
         return ess_and_rhat(watched if watched.size else self.coefficients)
 

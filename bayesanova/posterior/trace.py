@@ -41,7 +41,10 @@ def to_idata(model: Model, posterior: Posterior) -> xr.DataTree:
     """The trace. Its `posterior` lacks no variable, or PyMC would draw that one from its prior."""
     variables, thin = ModelVariables(model), posterior.thin
     design = model.design
-    table: Draws = {"sigma": ((BATCH,), posterior.sigma)}
+    table: Draws = {
+        "sigma": ((BATCH,), posterior.sigma),
+        "s": ((BATCH,), posterior.finite["marginal"]),
+    }
     table |= {FINITE_NAMES[kind]: ((BATCH,), s) for kind, s in posterior.finite.items()}
     table |= {b.name: (b.dims, posterior.extras[b.name]) for b in model.parameters.extras}
     complete = {name: (dims, x[:, ::thin]) for name, (dims, x) in table.items()}

@@ -16,14 +16,15 @@ from bayesanova.model.parameters import (
     POOLED_SCALE,
 )
 from bayesanova.model.priors import AnyPrior, Normal
-from bayesanova.posterior.draws import Finite
+from bayesanova.posterior.draws import FINITE_KINDS, Finite
 
 ROW, VINE = "observation", "correlation_raw"
 COEFFICIENTS, COEFFICIENT = "coefficients", "coefficient"
 CENTRED_INTERCEPT = "Intercept_centred"
-FINITE_NAMES: dict[Finite, str] = {"projected": "s", "marginal": "s_marginal", "plain": "s_plain"}
+# The trace also has the kind that is displayed as plain `s`.
+FINITE_NAMES: dict[Finite, str] = {kind: f"s_{kind}" for kind in FINITE_KINDS}
 _FIXED = (
-    *("chain", "draw", "sample", "sigma", BATCH, PAIR, ROW, COEFFICIENTS, COEFFICIENT),
+    *("chain", "draw", "sample", "sigma", "s", BATCH, PAIR, ROW, COEFFICIENTS, COEFFICIENT),
     *(CORRELATION, VINE, POOLED_SCALE, INTERCEPT, CENTRED_INTERCEPT, *FINITE_NAMES.values()),
 )
 

@@ -4,7 +4,7 @@ import xarray as xr
 
 import bayesanova as ba
 from bayesanova import limits
-from bayesanova.posterior.trace import from_idata, to_idata
+from bayesanova.posterior.trace import from_idata, read_finite, to_idata
 from tests import model_cases as cases
 
 SPEC = cases.case("student_t")
@@ -51,6 +51,18 @@ def test_draws_are_read_back_however_they_are_arranged(change):
 def test_unusable_draws_are_refused(change, words):
     with pytest.raises(ba.AnovaError, match=words):
         from_idata(SPEC, change(draws()))
+
+
+def test_s_is_the_displayed_kind_and_in_an_older_trace_the_projected_one():
+    spec = cases.specification("y ~ a * x")
+    posterior = cases.made_up_posterior(spec)
+    new = to_idata(spec, posterior).posterior.to_dataset()
+    np.testing.assert_array_equal(new["s"], posterior.finite["marginal"])
+    assert not np.allclose(new["s"], new["s_projected"])
+    old = new.drop_vars("s").rename(s_projected="s")
+    for found in (read_finite(spec, new), read_finite(spec, old), from_idata(spec, old).finite):
+        for kind, expected in posterior.finite.items():
+            np.testing.assert_allclose(found[kind], expected)
 
 
 def test_draws_of_other_data_are_refused():
