@@ -1,11 +1,10 @@
-"""Tables in memory: pandas, Polars, Arrow and dicts of columns, with or without value labels."""
+"""Tables in memory: pandas, Polars, Arrow and dicts of columns."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -15,8 +14,10 @@ import pyarrow as pa
 from pandas.api.types import infer_dtype, is_list_like
 
 from bayesanova.errors import AnovaError
+from bayesanova.io.arrow import arrow_as_pandas, arrow_headers, from_arrow
 from bayesanova.io.cells import Reading, coded_column, marked_numbers
 from bayesanova.io.table import Column, Rows, Table, encode, locate, spell_number
+from bayesanova.notes import Note
 
 # What pandas infers of a column of Python numbers, and the type that holds them.
 _NUMBER_OBJECTS = {"integer": "Int64"} | dict.fromkeys(
@@ -24,49 +25,11 @@ _NUMBER_OBJECTS = {"integer": "Int64"} | dict.fromkeys(
 )
 
 
-@dataclass(frozen=True)
-class LabelledFrame:
-    """A table from SPSS, Stata or SAS. `labels` give, by column, the meaning of each value."""
-
-    frame: pd.DataFrame
-    labels: Mapping[str, Mapping[Any, str]]
-
-    def table(self, names: Sequence[str], missing: Sequence[str] | None) -> Table:
-        """Read the named columns. These programs count rows from 1."""
-        rows = Rows(self.frame.index, "row", np.arange(len(self.frame)) + 1)
-        reading, columns = Reading(rows, "frame", missing), {}
-        for name, i in locate(names, list(self.frame)).items():
-            columns[name] = _column(name, self.frame.iloc[:, i], reading)
-            if labels := self.labels.get(self.frame.columns[i]):
-                columns[name] = _labelled(columns[name], labels, missing or ())
-        return Table(columns, rows)
-
-
-def _labelled(column: Column, labels: Mapping[Any, str], missing: Sequence[str]) -> Column:
-    """The column with its values kept and its levels renamed, in the order of the values.
-
-    With a label for every value it is a factor. A scale labelled only at its ends stays numbers.
-    """
-    codes, stored = column.levels()
-    meanings = {spell_number(value): label.strip() for value, label in labels.items()}
-    names = [meanings.get(value) or value for value in stored]
-    uses = Counter(names)
-    spellings = [f"{n} ({v})" if uses[n] > 1 else n for n, v in zip(names, stored, strict=True)]
-    values = np.full(len(stored) + 1, np.nan)
-    if not column.not_numbers().any():
-        values[codes] = column.numbers()
-    codes = np.where(np.isin(codes, [i for i, n in enumerate(names) if n in missing]), -1, codes)
-    kind = "labels" if meanings.keys() >= set(stored) else column.kind
-    text = pa.array(spellings, pa.string())
-    return Column(column.name, kind, column.rows, codes < 0, values[:-1], codes, text, True)
-
-
 def headers_in_memory(data: Any) -> list[str]:
     """The names of the columns of any table in memory."""
-    data = data.frame if isinstance(data, LabelledFrame) else data
     if isinstance(data, pd.DataFrame | Mapping):
         return [str(label) for label in data]
-    return [name for name in _as_arrow(data).column_names if not name.startswith("__index_level_")]
+    return arrow_headers(data)
 
 
 def _headers(frame: pd.DataFrame) -> list[str]:
@@ -87,9 +50,22 @@ def from_pandas(frame: pd.DataFrame, names: Sequence[str], missing: Sequence[str
             return frame.index.get_level_values(i - width)
         return frame[labels[i]] if by_label else frame.iloc[:, i]
 
-    places = locate(names, _headers(frame))
-    columns = {name: _column(name, cells(i), reading) for name, i in places.items()}
-    return Table(columns, reading.rows)
+    notes = _file_notes(frame)
+    try:
+        places = locate(names, _headers(frame))
+    except AnovaError as error:
+        left_out = [note for note in notes if note.code == "file-column"]
+        raise AnovaError(" ".join([str(error), *left_out])) from None
+    columns = {name: pandas_column(name, cells(i), reading) for name, i in places.items()}
+    return Table(columns, reading.rows, notes)
+
+
+def _file_notes(frame: pd.DataFrame) -> tuple[Note, ...]:
+    """What was noted when the frame was made from a file, as by `from_wide`."""
+    notes = frame.attrs.get("notes")
+    if not isinstance(notes, tuple):
+        return ()
+    return tuple(n for n in notes if isinstance(n, Note) and n.code.startswith("file-"))
 
 
 def as_pandas(data: Any, names: Sequence[str]) -> pd.DataFrame:
@@ -100,38 +76,7 @@ def as_pandas(data: Any, names: Sequence[str]) -> pd.DataFrame:
         keys = list(data)
         wanted = locate(names, [str(key) for key in keys]).values() if names else range(len(keys))
         return _from_columns({keys[i]: data[keys[i]] for i in wanted})
-    table = _as_arrow(data)
-    if names:
-        table = table.select(sorted(set(locate(names, table.column_names).values())))
-    for i, field in enumerate(table.schema):
-        # Unlike an Enum's, the order of a Polars Categorical is an accident of how it was built.
-        if any(key.startswith(b"_PL_CATEGORICAL") for key in field.metadata or ()):
-            text = pa.chunked_array(
-                [c.dictionary.cast(pa.string()).take(c.indices) for c in table[i].chunks],
-                pa.string(),
-            )
-            table = table.set_column(i, field.name, text)
-    # Arrow's own integers keep long identifiers exact where some are missing.
-    return table.replace_schema_metadata().to_pandas(
-        types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_integer(kind) else None,
-    )
-
-
-def _as_arrow(data: Any) -> pa.Table:
-    """An Arrow table from Arrow itself, or from Polars or another library that narwhals knows."""
-    if isinstance(data, pa.Table | pa.RecordBatch):
-        return pa.table(data)
-    import narwhals as nw
-
-    frame = nw.from_native(data, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        frame = frame.collect()
-    if not isinstance(frame, nw.DataFrame):
-        raise AnovaError(
-            f"The data cannot be of type {type(data).__name__}. Give a pandas, Polars or Arrow "
-            "table, a dict of columns, or the path of a data file."
-        )
-    return frame.with_columns(nw.selectors.categorical().cast(nw.String)).to_arrow()
+    return arrow_as_pandas(data, names)
 
 
 def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
@@ -139,9 +84,7 @@ def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
     for name, cells in columns.items():
         if not is_list_like(cells, allow_sets=False) or getattr(cells, "ndim", 1) > 1:
             raise AnovaError(f"Column '{name}' must be a list or array with one value a row.")
-        if hasattr(cells, "to_frame") and hasattr(cells, "to_arrow"):
-            cells = _as_arrow(cells.to_frame()).column(0)
-        series[name] = cells.to_pandas() if hasattr(cells, "to_pandas") else pd.Series(cells)
+        series[name] = _series(str(name), cells)
     if len({len(cells) for cells in series.values()}) > 1:
         lengths = ", ".join(f"'{name}' has {len(cells)}" for name, cells in series.items())
         raise AnovaError(f"The columns must be of one length, but {lengths} values.")
@@ -155,7 +98,19 @@ def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
     return pd.DataFrame(arrays, index=indexes[0] if indexes else None, copy=False)
 
 
-def _column(name: str, cells: pd.Series | pd.Index, reading: Reading) -> Column:
+def _series(name: str, cells: Any) -> pd.Series:
+    if isinstance(cells, pa.Array | pa.ChunkedArray):
+        return pd.Series(from_arrow(pa.field(name, cells.type), pa.chunked_array(cells)))
+    if hasattr(cells, "to_frame") and hasattr(cells, "to_arrow"):
+        return arrow_as_pandas(cells.to_frame(), ()).iloc[:, 0]
+    series = pd.Series(cells)
+    # One None would turn a list of long identifiers into floats.
+    has_gaps = isinstance(cells, list | tuple) and series.dtype.kind == "f" and series.hasnans
+    return pd.Series(cells, dtype=object) if has_gaps else series
+
+
+def pandas_column(name: str, cells: pd.Series | pd.Index, reading: Reading) -> Column:
+    """The column for cells that have a type."""
     dtype = cells.dtype
     if isinstance(dtype, pd.StringDtype):
         text = pa.array(cells.array, pa.large_string())
@@ -166,12 +121,15 @@ def _column(name: str, cells: pd.Series | pd.Index, reading: Reading) -> Column:
         column = _relabelled(name, cells.array.codes, spellings, reading, ordered=True)
         return replace(column, is_nominal=not dtype.ordered)
     if isinstance(dtype, pd.ArrowDtype) and pa.types.is_dictionary(dtype.pyarrow_dtype):
-        return _column(name, pa.array(cells.array).to_pandas(), reading)
+        return pandas_column(name, _series(name, pa.array(cells.array)), reading)
     if dtype.kind in "iuf":
         return _number_column(name, cells, reading)
     if dtype.kind == "O" and (held := _NUMBER_OBJECTS.get(infer_dtype(cells.dropna().to_numpy()))):
         with suppress(OverflowError, TypeError):
-            return _number_column(name, cells.where(cells.notna(), None).astype(held), reading)
+            numbers = pd.Series(cells.where(cells.notna(), None).astype(held))
+            # Identifiers that a database gave as decimals may be too long for floats.
+            if not (numbers.abs() >= 2**53).any() or numbers.nunique() == cells.nunique():
+                return _number_column(name, numbers, reading)
     ordered = dtype.kind in "bMm" or isinstance(dtype, pd.PeriodDtype | pd.IntervalDtype)
     try:
         codes, distinct = pd.factorize(cells, sort=ordered)
@@ -188,7 +146,9 @@ def _number_column(name: str, cells: pd.Series | pd.Index, reading: Reading) -> 
         values = cells.to_numpy(getattr(cells.dtype, "numpy_dtype", float), True, na_value=0)
         missing = np.asarray(cells.isna()) | np.isnan(values)
     if reading.missing:
-        missing |= np.isin(values, marked_numbers(reading.missing))
+        marks, is_float = marked_numbers(reading.missing), values.dtype.kind == "f"
+        with np.errstate(over="ignore"):  # In single precision, 99.9 is another number.
+            missing |= np.isin(values, marks.astype(values.dtype) if is_float else marks)
     return Column(name, "numbers", reading.rows, missing, values)
 
 
@@ -208,7 +168,6 @@ def _spell(name: str, distinct: pd.Index) -> list[str]:
         return list(pd.DatetimeIndex(distinct).astype(str))
     if distinct.dtype.kind == "c":
         raise AnovaError(f"Column '{name}' holds complex numbers. Take their real part or size.")
-    return [
-        spell_number(value) if isinstance(value, Real) else str(value)
-        for value in distinct.tolist()
-    ]
+    # As Python's floats, those of single precision would gain digits.
+    values = distinct.to_numpy() if distinct.dtype.kind == "f" else distinct.tolist()
+    return [spell_number(value) if isinstance(value, Real) else str(value) for value in values]

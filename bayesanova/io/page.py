@@ -20,12 +20,13 @@ import pyarrow.csv
 from bayesanova.arrays import Bools, Ints
 from bayesanova.errors import AnovaError
 from bayesanova.io.cells import Reading, file_column, flags
-from bayesanova.io.table import Rows, Table, locate, matches
+from bayesanova.io.table import Rows, Table, count_found, locate
 from bayesanova.notes import Note
 
 if TYPE_CHECKING:
     from _csv import Reader
 
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 # Where the header leaves a choice, the first of these wins: a comma may be a decimal mark.
 _DELIMITERS = "\t;,| "
 # Arrow parses this many bytes at a time, and no row may be longer.
@@ -51,7 +52,7 @@ def find_header(rows: Sequence[Sequence[str]], names: Sequence[str]) -> tuple[in
     best, position = (-1, False), 0
     for i, row in enumerate(rows):
         # A title may repeat a name, but it fills fewer cells than the rows of the table do.
-        merit = (len(matches(names, row)), 2 * filled[i] > usual)
+        merit = (count_found(names, row), 2 * filled[i] > usual)
         if merit > best:
             best, position = merit, i
         if merit == (len(names), True):
@@ -163,6 +164,17 @@ class _Layout:
     width: int
     names_found: int
     quoted: bool
+
+
+def decoded(raw: bytes) -> str:
+    """The text of bytes that name no encoding."""
+    from charset_normalizer import from_bytes
+
+    # A table is not prose, so its text is not judged: the first encoding that is valid wins.
+    text = from_bytes(raw, steps=1, chunk_size=1, threshold=100, cp_isolation=_ENCODINGS).best()
+    if text is None:
+        raise AnovaError("The file's format or encoding is not known. Save it as CSV in UTF-8.")
+    return str(text)
 
 
 def delimited_page(text: str, names: Sequence[str]) -> Page:

@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, Literal
 
@@ -332,6 +333,25 @@ def matches(names: Sequence[str], headers: Sequence[str]) -> dict[str, list[int]
                 places.setdefault(spell(header), []).append(position)
         found |= {name: places[spell(name)] for name in wanted if spell(name) in places}
     return found
+
+
+def fitting(pattern: str, headers: Sequence[str]) -> list[str]:
+    """The headers that a pattern such as 'score_*' fits: exactly, or else as 'Score 1' does."""
+
+    def loose(text: str) -> str:
+        return re.sub(r"[ ._]", "_", _tidy(text).casefold())
+
+    if not set(pattern) & set("*?["):
+        return []
+    named, loosely = [header for header in headers if header.strip()], loose(pattern)
+    exact = [header for header in named if fnmatchcase(header, pattern)]
+    return exact or [header for header in named if fnmatchcase(loose(header), loosely)]
+
+
+def count_found(names: Sequence[str], headers: Sequence[str]) -> int:
+    """How many of these names or patterns fit a header."""
+    found = matches(names, headers)
+    return sum(name in found or bool(fitting(name, headers)) for name in names)
 
 
 def locate(names: Sequence[str], headers: Sequence[str]) -> dict[str, int]:

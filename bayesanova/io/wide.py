@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
 from itertools import product
 from math import prod
 from typing import Any
@@ -12,7 +11,8 @@ import pandas as pd
 
 from bayesanova.errors import AnovaError, listed
 from bayesanova.io.read import column_names, open_data, read_table
-from bayesanova.io.table import Column, locate, matches
+from bayesanova.io.table import Column, fitting, locate, matches
+from bayesanova.notes import Note, warn
 
 # Codes such as 01 and 1.10 are labels.
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.([0-9]*[1-9]|0))?")
@@ -38,6 +38,8 @@ def from_wide(
     Where the names do not split, give the levels, as in `{"month": [2, 4, 8]}`. The columns then
     take them in order, with the last factor changing fastest.
 
+    Notes on a file are kept in the table's `attrs["notes"]`, and so reach any analysis of it.
+
     >>> import bayesanova as ba
     >>> wide = {"beer_pos": [7, 6], "beer_neg": [2, 4], "wine_pos": [9, 8], "wine_neg": [1, 3]}
     >>> ba.from_wide(wide, list(wide), ["drink", "imagery"]).head(3)
@@ -47,7 +49,7 @@ def from_wide(
     2       1  wine     pos  9.0
     """
     wanted, names = _names("columns", columns), _names("factors", factors)
-    source = open_data(data, [name for name in wanted if "*" not in name], sheet=sheet)
+    source = open_data(data, wanted, sheet=sheet)
     headers = column_names(source)
     chosen = expand(wanted, headers)
     chosen = [headers[place] for place in locate(chosen, headers).values()]
@@ -71,25 +73,28 @@ def from_wide(
         if isinstance(factors, Mapping)
         else _levels(chosen, names, sep)
     )
-    table = read_table(source, [*others, *chosen], missing=missing)
+    table = read_table(source, [*chosen, unit] if own else chosen, missing=missing)
+    repeated, notes = _other_columns(source, list(dict.fromkeys(others)), missing)
     rows = np.repeat(np.arange(len(table)), len(chosen))
     long = {} if own else {unit: pd.Categorical(rows + 1)}
-    long |= {name: _cells(table.columns[name]).take(rows) for name in others}
+    long |= {name: cells.take(rows) for name, cells in repeated.items()}
     for name, labels in zip(names, levels, strict=True):
         long[name] = pd.Categorical(labels * len(table), list(dict.fromkeys(labels)))
         # Times that were given as numbers stay numbers, as they would be in a long file.
         if isinstance(factors, Mapping) and all(map(_NUMBER.fullmatch, labels)):
             long[name] = np.tile(pd.to_numeric(labels), len(table))
     long[response] = _stacked([table.columns[name] for name in chosen])
-    return pd.DataFrame(long)
+    frame = pd.DataFrame(long)
+    frame.attrs["notes"] = tuple(dict.fromkeys([*table.notes, *notes]))
+    warn(frame.attrs["notes"])
+    return frame
 
 
 def expand(names: Iterable[str], headers: Sequence[str]) -> list[str]:
     """The names, with each pattern such as 'gene*' replaced by the headers that it fits."""
     found, exact = [], set(headers)
     for name in names:
-        fitting = [] if name in exact else [h for h in headers if fnmatchcase(h, name)]
-        found += fitting or [name]
+        found += [name] if name in exact else fitting(name, headers) or [name]
     return found
 
 
@@ -145,26 +150,61 @@ def _given_levels(columns: list[str], factors: Mapping[str, Sequence[object]]) -
     return levels
 
 
+def _other_columns(
+    source: Any, names: list[str], missing: Sequence[str] | None
+) -> tuple[dict[str, Any], list[Note]]:
+    """The columns to repeat. One that cannot be read may never be used, so it is only noted."""
+    if not names:
+        return {}, []
+    try:
+        table = read_table(source, names, missing=missing)
+        return {name: _cells(column) for name, column in table.columns.items()}, [*table.notes]
+    except AnovaError as error:
+        if len(names) == 1:
+            return {}, [Note("file-column", f"The long table lacks '{names[0]}'. {error}")]
+    half = len(names) // 2
+    first, second = (_other_columns(source, part, missing) for part in (names[:half], names[half:]))
+    return first[0] | second[0], first[1] + second[1]
+
+
 def _cells(column: Column) -> Any:
     """A column for pandas, which is later read as the original would have been."""
+    if column.spellings is None and column.values.dtype.kind in "iu":
+        masked = pd.arrays.IntegerArray(column.values, column.missing)
+        return masked if column.missing.any() else column.values
+    if column.spellings is None and column.values.dtype != float:
+        return np.where(column.missing, np.nan, column.values)
     codes, labels = column.levels()
-    if column.kind == "numbers" and not column.ordered:
+    if column.kind == "numbers":
         numbers = column.numbers()
         present = numbers[~column.missing]
-        # Codes such as 1.1 and 1.10 differ only as text.
-        if column.spellings is None or len(np.unique(present)) == len(labels):
-            is_whole = len(present) == len(numbers) and (np.abs(numbers) < 2**53).all()
-            return numbers.astype(int) if is_whole and (numbers % 1 == 0).all() else numbers
-    labelled = pd.Categorical.from_codes(codes, labels)
+        is_exact = (np.abs(present) < 2**53).all()
+        # Codes such as 1.1 and 1.10 differ only as text, and so may long ones.
+        is_typed = column.spellings is not None and not column.ordered
+        if not is_typed or (is_exact and len(np.unique(present)) == len(labels)):
+            is_whole = is_exact and len(present) == len(numbers) and (numbers % 1 == 0).all()
+            return numbers.astype(int) if is_whole else numbers
+    labelled = pd.Categorical.from_codes(codes, labels, column.ordered and not column.is_nominal)
     return labelled if column.ordered else np.asarray(labelled, dtype=object)
 
 
 def _stacked(columns: list[Column]) -> Any:
-    """The measurements, row by row. They stay text only if no column holds numbers."""
-    if any(column.kind != "labels" and not column.missing.all() for column in columns):
+    """The measurements, row by row. They stay labels only if no column holds numbers."""
+    filled = [column for column in columns if not column.missing.all()]
+    if any(column.kind != "labels" for column in filled):
         return np.column_stack([column.numbers() for column in columns]).ravel()
     stacked = np.column_stack([np.asarray(_cells(c), dtype=object) for c in columns]).ravel()
-    if all(column.ordered for column in columns):
-        order = dict.fromkeys(label for column in columns for label in column.levels()[1])
-        return pd.Categorical(stacked, list(order))
-    return stacked
+    if not filled or not all(column.ordered for column in filled):
+        return stacked
+    values = {
+        label: value
+        for column in filled
+        for label, value in zip(column.levels()[1], column.values, strict=False)
+    }
+    order = list(values)
+    # Value labels stand for their codes, which order them and are what a rating's score is.
+    if not np.isnan([*values.values()]).any() and not all(map(_NUMBER.fullmatch, values)):
+        if len(values) > 2:
+            return np.column_stack([column.numbers() for column in columns]).ravel()
+        order.sort(key=values.__getitem__)
+    return pd.Categorical(stacked, order, not any(column.is_nominal for column in filled))

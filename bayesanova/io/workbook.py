@@ -7,12 +7,14 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
 from functools import reduce
 from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from python_calamine import (
     CalamineError,
     CalamineSheet,
@@ -23,16 +25,19 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from bayesanova.errors import AnovaError, listed, unknown
+from bayesanova.errors import AnovaError
 from bayesanova.io.page import HEAD_ROWS, Page, find_header
+from bayesanova.io.sheets import choose_sheet, title_of
 from bayesanova.io.table import UNCALCULATED, spell_number
-from bayesanova.notes import Note
+from bayesanova.io.times import spell_duration
 
 # An xlsx cell with a formula and no value. A formula that gave empty text has t="str".
 _BARE_FORMULA = re.compile(
     rb'<c r="([A-Z]+)(\d+)"(?![^>]*t="str")[^>]*>'
     rb"<f(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>"
 )
+# calamine leaves an ods time as text if it is outside one day.
+_ODS_DURATION = re.compile(r"(-?)PT(\d{1,9})H(\d\d)M(\d\d(?:\.\d+)?)S")
 _DAMAGE = (
     CalamineError,
     zipfile.BadZipFile,
@@ -40,6 +45,7 @@ _DAMAGE = (
     ElementTree.ParseError,
     KeyError,
     EOFError,
+    OverflowError,
     RuntimeError,
 )
 
@@ -56,34 +62,35 @@ def _page(raw: bytes, names: Sequence[str], sheet: str | int | None) -> Page:
     book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
     tabs = [tab for tab in book.sheets_metadata if tab.typ == SheetTypeEnum.WorkSheet]
     titles = [tab.name for tab in tabs if tab.visible == SheetVisibleEnum.Visible]
-    candidates = titles if sheet is None else [_title(sheet, [tab.name for tab in tabs], titles)]
-    sheets = [s for title in candidates if (s := _open(book, title)).height]
+    if sheet is not None:
+        titles = [title_of(sheet, [tab.name for tab in tabs], titles, "sheet")]
+    sheets = {title: s for title in titles if (s := _open(book, title)).height}
     if not sheets:
         raise AnovaError(
             "The workbook is empty." if sheet is None else f"Sheet '{sheet}' is empty."
         )
-    found = [find_header(_rows(s, HEAD_ROWS), names) for s in sheets]
-    most = max(count for _, count in found)
-    (chosen, header), *rivals = [
-        (s, position) for s, (position, count) in zip(sheets, found, strict=True) if count == most
-    ]
-    notes = []
-    if len(tabs) > 1:
-        text = f"The data come from sheet '{chosen.name}'."
-        if rivals:
-            others = listed(rival.name for rival, _ in rivals)
-            text += f" The same columns are in {others}; choose with the option 'sheet'."
-        notes.append(Note("file-sheet", text, serious=bool(rivals)))
+    found = {name: find_header(_rows(s, HEAD_ROWS), names) for name, s in sheets.items()}
+    title, note = choose_sheet({name: count for name, (_, count) in found.items()}, "sheet")
+    chosen, header, notes = sheets[title], found[title][0], (note,) if len(tabs) > 1 else ()
 
     rows, (top, left) = _rows(chosen, header=header), chosen.start or (0, 0)
     for i, j in _uncalculated(raw, chosen.name):
         if header < i - top < len(rows) and 0 <= j - left < len(rows[0]):
             rows[i - top][j - left] = UNCALCULATED
     headers, *body = rows[header:]
-    columns = [pa.array([row[j] for row in body], pa.large_string()) for j in range(len(headers))]
-    return Page(
-        headers, columns, "row", top + header + 2 + np.arange(len(body)), notes=tuple(notes)
-    )
+    columns = [_column([row[j] for row in body]) for j in range(len(headers))]
+    return Page(headers, columns, "row", top + header + 2 + np.arange(len(body)), notes=notes)
+
+
+def _column(cells: list[str]) -> pa.Array:
+    """Among times, one of 24 hours or more comes from calamine as a date early in 1900."""
+    column = pa.array(cells, pa.large_string())
+    early = pc.match_substring_regex(column, r"^1900-01-\d\d( [\d:.]+)?$")
+    if not early.true_count or not pc.match_substring_regex(column, r"^\d+:\d\d:").true_count:
+        return column
+    for i in pc.indices_nonzero(early).to_pylist():
+        cells[i] = spell_duration(datetime.fromisoformat(cells[i]) - datetime(1899, 12, 31))
+    return pa.array(cells, pa.large_string())
 
 
 def _open(book: CalamineWorkbook, title: str) -> CalamineSheet:
@@ -91,17 +98,6 @@ def _open(book: CalamineWorkbook, title: str) -> CalamineSheet:
         return book.get_sheet_by_name(title, load_merged_cells=True)
     except MergedCellsNotSupported:
         return book.get_sheet_by_name(title, load_merged_cells=False)
-
-
-def _title(sheet: str | int, titles: list[str], visible: list[str]) -> str:
-    """A sheet's title, from itself in any case or from its place among the visible tabs, from 1."""
-    by_position = {str(i + 1): title for i, title in enumerate(visible)}
-    by_folded = {title.strip().casefold(): title for title in titles}
-    key = str(sheet).strip().casefold()
-    if key not in by_folded and key not in by_position:
-        counting = " Positions count from 1." if key.isdigit() else ""
-        raise AnovaError(f"{unknown('sheet', sheet, titles)}{counting}")
-    return (by_position | by_folded)[key]
 
 
 def _rows(
@@ -149,4 +145,10 @@ def _merged(sheet: CalamineSheet) -> list[tuple[tuple[int, int], tuple[int, int]
 def _text(cell: Any) -> str:
     if isinstance(cell, CellError):
         return cell.value
+    if isinstance(cell, str) and (parts := _ODS_DURATION.fullmatch(cell)):
+        hours, minutes, seconds = (float(parts[1] + part) for part in parts.groups()[1:])
+        cell = timedelta(hours=hours, minutes=minutes, seconds=seconds)
+    # A sheet holds 9:00 as a time or as a duration, by the cell's format, and both are one level.
+    if isinstance(cell, timedelta):
+        return spell_duration(cell)
     return spell_number(cell) if isinstance(cell, float) else str(cell).strip()

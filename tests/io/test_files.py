@@ -500,3 +500,19 @@ def test_a_damaged_file_gives_a_table_or_an_anova_error():
         assert all(len(c.levels()[0]) == len(table) for c in table.columns.values())
         read_whole += 1
     assert 100 < read_whole < 600
+
+
+def test_a_time_is_one_level_whatever_its_cell_looks_like():
+    cells = [datetime.time(9), *(datetime.timedelta(hours=hours) for hours in (9, 48))]
+    book = workbook({"S": [["x"], *([cell] for cell in cells)]})
+    source = zipfile.ZipFile(io.BytesIO(open_document(pd.DataFrame({"x": [109, 109, 148]}))))
+    with zipfile.ZipFile(out := io.BytesIO(), "w") as copy:
+        for part in source.namelist():
+            xml = source.read(part).replace(b'"float"', b'"time"')
+            copy.writestr(part, re.sub(rb':value="1(..)"', rb':time-value="PT\1H00M00S"', xml))
+    wrapped = openpyxl.load_workbook(io.BytesIO(book))
+    wrapped["S"]["A4"].number_format = "h:mm"
+    wrapped["S"]["A4"].value = 2
+    wrapped.save(as_clock := io.BytesIO())
+    for content in book, as_clock.getvalue(), out.getvalue():
+        assert labels(read(content, ["x"]), "x") == ["09:00:00", "09:00:00", "48:00:00"]

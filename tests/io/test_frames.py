@@ -1,6 +1,7 @@
 """Tables in memory, of every library and column type."""
 
 import datetime
+import io
 from decimal import Decimal
 
 import numpy as np
@@ -30,6 +31,9 @@ CONTAINERS = {
     "columns in the index": FRAME.set_index(["g", "k"]),
     "unused duplicate columns": pd.concat([FRAME, FRAME.y.rename(0), FRAME.k.rename(0)], axis=1),
     "Polars": pl.DataFrame(COLUMNS),
+    "Polars, unused Int128": pl.DataFrame(COLUMNS).with_columns(z=pl.lit(1, pl.Int128)),
+    "Polars, lazy, unused failure": pl.LazyFrame(COLUMNS).with_columns(z=pl.col("g").cast(int)),
+    "Arrow, unused bad text": pa.table(COLUMNS | {"z": pa.array([b"\xff"] * 4).view(pa.string())}),
     "Polars, lazy": pl.LazyFrame(COLUMNS),
     "Polars Categorical": pl.DataFrame(COLUMNS, schema_overrides={"g": pl.Categorical}),
     "Arrow": pa.table(COLUMNS),
@@ -85,6 +89,13 @@ DAYS = pd.to_datetime(["2020-03-01", "2019-12-09", None])
         ([-0.0, 0.0, None], "numbers", ("0",)),
         ([Decimal("1.5"), Decimal("0.5"), None], "numbers", ("0.5", "1.5")),
         (pd.array([2**53 + 1, 2**53, None]), "numbers", (str(2**53), str(2**53 + 1))),
+        ([2**53 + 1, 2**53, None], "numbers", (str(2**53), str(2**53 + 1))),
+        (pa.array([2**53 + 1, 2**53, None]), "numbers", (str(2**53), str(2**53 + 1))),
+        ([Decimal(2**70 + 1), Decimal(2**70), None], "labels", (str(2**70), str(2**70 + 1))),
+        (pl.Series([10, 9, None], dtype=pl.Int128), "numbers", ("9", "10")),
+        (pl.Series([Decimal(10), Decimal(9), None], dtype=pl.Object), "numbers", ("9", "10")),
+        (pa.array(["b", "a", None]).dictionary_encode("encode"), "labels", ("b", "a")),
+        (pd.Categorical(np.float32([0.1, 0.2, np.nan])), "labels", ("0.1", "0.2")),
         (["10", "9", None], "labels", ("9", "10")),
         (["1.5", "2", "NA"], "numbers", ("1.5", "2")),
         ([1, "1", None], "labels", ("1",)),
@@ -115,6 +126,7 @@ def test_the_text_na_in_a_frame_is_a_level_unless_listed():
     assert [note.code for note in column(["NA", "EU"]).label_notes()] == ["label-na"]
     assert column(["NA", "EU"], missing=["NA"]).missing.tolist() == [True, False]
     assert column([-999, 1], missing=-999).missing.tolist() == [True, False]
+    assert column(np.float32([99.9, 1]), missing=99.9).missing.tolist() == [True, False]
 
 
 def test_a_bad_cell_is_named_by_its_index():
@@ -154,3 +166,41 @@ def test_refusals(data, cause):
 def test_an_index_of_mixed_types_is_stored_as_text():
     table = read_table(FRAME.set_axis([1, "a", 2.5, None]), ["y"])
     assert table_from_bytes(table_to_bytes(table)).row_name(1) == "row a"
+
+
+TYPED = pd.DataFrame(
+    {
+        "period": DAYS.to_period("M"),
+        "interval": pd.IntervalIndex.from_tuples([(10, 20), (2, 10), None], "left"),
+        "coded": pd.Categorical([30, 10, None]),
+        "flag": pd.array([True, False, None]),
+        "zoned": DAYS.tz_localize("Asia/Tokyo"),
+        "cut": pd.cut([30, 9, np.nan], [0, 2, 10, 50]),
+        "month": pd.Categorical(DAYS.to_period("M")),
+        "rank": pd.Categorical([1, 3, None], [3, 2, 1], ordered=True),
+    },
+    index=pd.RangeIndex(1, 4, name="subject"),
+)
+
+
+def facts(data, names):
+    return [
+        (c.kind, c.levels()[0].tolist(), c.levels()[1], c.ordered, c.is_nominal)
+        for c in read_table(data, names).columns.values()
+    ]
+
+
+def test_types_and_an_index_survive_arrow_feather_and_parquet():
+    names = ["subject", *TYPED]
+    TYPED.to_feather(feather := io.BytesIO())
+    assert facts(feather, names) == facts(pa.table(TYPED), names) == facts(TYPED, names)
+    # Parquet cannot hold the last three.
+    parquet = io.BytesIO(TYPED.iloc[:, :-3].to_parquet())
+    assert facts(parquet, names[:-3]) == facts(TYPED, names[:-3])
+    assert read_table(parquet, names[:-3]).notes == ()
+
+
+def test_an_order_that_parquet_drops_is_not_lost_silently():
+    table = read_table(io.BytesIO(TYPED[["rank"]].to_parquet()), ["rank"])
+    assert (table.columns["rank"].kind, table.columns["rank"].levels()[1]) == ("labels", ("1", "3"))
+    assert [note.serious and "'rank'" in note for note in table.notes] == [True]

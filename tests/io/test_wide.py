@@ -4,6 +4,7 @@ import io
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import bayesanova as ba
@@ -98,3 +99,53 @@ def test_given_times_can_be_a_covariate():
     assert long["month"].tolist() == [2, 4, 10] * 2
     slope = ba.classical_anova("y ~ I(month)", long).slopes("month")["estimate"].iloc[0]
     assert slope == pytest.approx(np.polyfit([2, 4, 10] * 2, long["y"], 1)[0])
+
+
+SHEET = "id,group,t_1,t_2\na,x,1,2\nb,x,2,5\nc,z,4,4\nd,z,3,9\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (SHEET + "Total,,10,20\n", "taken for a summary"),
+        (SHEET.replace("c,", "Total,x,3,7\nc,") + "Total,z,7,13\n", "totals of other rows"),
+        (SHEET + "e,z,5\n", "fewer cells"),
+    ],
+)
+def test_warnings_on_the_file_reach_the_user(content, said, tmp_path, capsys):
+    (path := tmp_path / "wide.csv").write_text(content)
+    with pytest.warns(ba.AnovaWarning, match=said):
+        long = ba.from_wide(path, "t_*", "time", unit="id")
+    assert sum(said in note for note in ba.describe("y ~ time", long).notes) == 1
+    assert main(["table", str(path), "y ~ time", "--wide", "t_*", "--factors", "time"]) == 0
+    assert said in " ".join("".join(capsys.readouterr()).split())
+
+
+def test_a_pattern_finds_its_sheet_and_headers_in_another_case():
+    with pd.ExcelWriter(book := io.BytesIO()) as writer:
+        pd.DataFrame({"Trial": ["Scores"]}).to_excel(writer, sheet_name="About", index=False)
+        pd.DataFrame({"Score 1": [1, 2], "Score 2": [3, "n/a"]}).to_excel(writer, index=False)
+    np.testing.assert_array_equal(ba.from_wide(book, "score_*", "time").y, [1, 3, 2, np.nan])
+
+
+def test_a_column_that_cannot_be_read_matters_only_if_it_is_used():
+    text = io.StringIO('arm,cost,x,x,pre,post\na,"1,204",0,0,1,2\nb,987,0,0,3,5\n')
+    long = ba.from_wide(text, ["pre", "post"], "time")
+    assert list(long) == ["subject", "arm", "time", "y"]
+    with pytest.raises(ba.AnovaError, match="'1,204' in line 2"):
+        ba.describe("y ~ cost", long)
+
+
+def test_long_identifiers_single_precision_and_ranks_are_kept():
+    grades = pd.CategoricalDtype(["low", "mid", "high"], ordered=True)
+    wide = pd.DataFrame({"subject": [2**53, 2**53 + 1], "dose": np.float32([0.1, 0.2])})
+    wide["pre"], wide["post"] = (pd.Categorical([x, "mid"], dtype=grades) for x in ("high", "low"))
+    long = ba.from_wide(wide, ["pre", "post"], "time")
+    assert long.subject.tolist() == [2**53] * 2 + [2**53 + 1] * 2
+    assert (long.dose.dtype, long.y.dtype) == (np.float32, grades)
+
+
+def test_a_lazy_frame_is_run_once():
+    wide = pl.LazyFrame({"k": range(50), "pre": range(50), "post": range(50)})
+    long = ba.from_wide(wide.sort(pl.col("k").shuffle()), ["pre", "post"], "time")
+    assert long.k.tolist() == long.y.tolist()
