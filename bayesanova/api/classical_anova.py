@@ -155,10 +155,10 @@ class ClassicalAnova(Pictures):
             self.model, ErrorTerms(self._analysis, self._sphericity.corrected)
         )
 
-    def _variances(self, every: bool) -> Variances:
+    def _variances(self, batches: tuple[Term, ...]) -> Variances:
         from bayesanova.estimates.variances import by_moments
 
-        return by_moments(self._analysis, every)
+        return by_moments(self._analysis, batches)
 
     def _test_p(self, term: Term) -> float | None:
         corrected = self.sphericity.loc[list(self._sphericity.corrected), "p_gg"]

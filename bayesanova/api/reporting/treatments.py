@@ -47,7 +47,6 @@ class Treatments:
     ) -> None:
         self.result, self.design, self.evidence = result, result.design, evidence
         self.terms, self._tested = self.design.fixed_terms, tested or result
-        self.blocks: list[Term] = []
         self.corrected = [term for term in self.terms if evidence[term.name].is_corrected]
         self.answers: list[Answer] = []
         model, is_ordinal = result.model, bool(self.design.observed.categories)

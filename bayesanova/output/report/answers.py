@@ -101,7 +101,10 @@ def factor(
     is_balanced: bool,
     prefix: str,
 ) -> Answer:
-    """A factor's extreme means, their difference, and how many pairs differ. Labels get `prefix`."""
+    """A factor's extreme means and their difference, and how many pairs differ.
+
+    `prefix` goes before each label.
+    """
     known = means.dropna(subset="estimate")
     if len(known) < 2:
         return Answer(
