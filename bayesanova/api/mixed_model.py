@@ -236,10 +236,10 @@ class MixedModel(WithResidualCovariance, WithRandomCovariance):
     def _by_reml(self) -> Solution:
         return fit_likelihood(self.model, "reml")
 
-    def _variances(self, every: bool) -> Variances:
+    def _variances(self, batches: tuple[Term, ...]) -> Variances:
         from bayesanova.estimates.variances import by_likelihood
 
-        return by_likelihood(self.solution, every)
+        return by_likelihood(self.solution, batches)
 
     def _bar_covariances(self, bar: RandomEffectsTerm) -> Floats:
         return self.solution.covariance_of(bar.terms)[None]

@@ -40,6 +40,8 @@ def variance_weights(solution: Solution, batches: Sequence[Term]) -> Floats:
 def _mean_multiple(slope: Term, term: Term) -> float:
     """What a coefficient of one term of a bar adds to another's, at the covariates' mean."""
     count = len(term.covariates)
+    if count > bool(term.owner):  # a batch of slopes, whose centring takes in the higher ones
+        return 1.0 if slope is term else dict(slope.centring).get(term.covariates, 0.0)
     if [c.name for c in slope.covariates[: bool(slope.owner)]] != [c.name for c in term.covariates]:
         return 0.0
     return float(np.mean(math.prod(covariate.values for covariate in slope.covariates[count:])))
