@@ -180,9 +180,9 @@ class ClassicalAnova(Pictures):
 
     def _sds(self) -> pd.DataFrame:
         """The moment estimates as SDs, in which a negative variance counts as zero."""
-        from bayesanova.estimates.variances import interval_rows
+        from bayesanova.estimates.variances import effect_batches, interval_rows
 
-        variances = self._variances(False)
+        variances = self._variances(effect_batches(self.design, every=False))
         rows = [variances.sd(weights, 0.95) for weights in np.eye(len(variances.estimate))]
         names = pd.Index([*(term.name for term in variances.batches), RESIDUAL], name="source")
         table = interval_rows(rows, names, ()).reindex(self.variances.index)

@@ -12,23 +12,24 @@ from tests.design.test_controls import CONTROLS, ROW, between, trial
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesanova.AnovaWarning")
 
-SUGGESTIVE = ["block", "rep", "plot", "subject", "week", "candidate", "harvest", "judge", "row"]
 LABELS = ["control", "none", "placebo", "0", "check", "nil", "a - b", "treated", "Day 7", "zero"]
+# Each with names for A, B and C that suggest a kind of study.
 LAYOUTS = {
-    "y ~ A + (1 | B)": ba.layout(B=3, A=6),
-    "y ~ B + A": ba.layout(B=4, A=3),
-    "y ~ A * B + (1 | C / A)": ba.layout(C=4, A=3, B=4),
-    "y ~ A * B + Error(C / (A * B))": ba.layout(C=9, A=3, B=2),
-    "y ~ A * B": ba.layout(A=3, B=3, C=3).iloc[6:],
-    "y ~ (1 | A) + (1 | B)": ba.layout(A=8, B=3),
+    "y ~ A + (1 | B)": (ba.layout(B=3, A=6), "variety block"),
+    "y ~ B + A": (ba.layout(B=4, A=3), "candidate rep"),
+    "y ~ A * B + (1 | C / A)": (ba.layout(C=4, A=3, B=4), "variety harvest block"),
+    "y ~ A * B + Error(C / (A * B))": (ba.layout(C=9, A=3, B=2), "week task subject"),
+    "y ~ A * B": (ba.layout(A=3, B=3, C=3).iloc[6:], "product dose plot"),
+    "y ~ (1 | A) + (1 | B)": (ba.layout(A=8, B=3), "essay judge"),
 }
 
 
-def disguised(data, names, labels, rng):
-    """The table under some of these names and labels, at random, and the new names by the old."""
-    columns = data.columns.drop("y")
-    named = dict(zip(columns, rng.permutation(names).tolist(), strict=False))
-    relabelled = {c: rng.permutation(labels)[data[c].factorize()[0]] for c in columns}
+def disguised(data, names, labels):
+    """The table under these names and labels, and the new names by the old."""
+    named = dict(zip("ABC", names.split(), strict=False))
+    relabelled = {
+        column: np.array(labels)[data[column].factorize()[0]] for column in named if column in data
+    }
     return data.assign(**relabelled).rename(columns=named), named
 
 
@@ -51,11 +52,11 @@ def test_renaming_and_relabelling_change_nothing(seed, formula, tmp_path, monkey
     # Pictures and simulated checks take most of a report's time.
     monkeypatch.setattr(Image, "of", lambda *_: Image("", "", 1, 1))
     monkeypatch.setattr(Report, "checks", lambda _: iter(()))
-    rng, data = np.random.default_rng(seed), LAYOUTS[formula]
+    rng, (data, names) = np.random.default_rng(seed), LAYOUTS[formula]
     a, b = (data[name].factorize()[0] for name in "AB")
     data = data.assign(y=a / 2 + b + rng.normal(size=len(data)) * np.where(a, 1, 1 + seed))
-    plain = disguised(data, ["xa", "xb", "xc"], list("pqrstuvwz"), rng)
-    loaded = disguised(data, SUGGESTIVE, LABELS, rng)
+    plain = disguised(data, "xc xb xa", rng.permutation(list("pqrstuvwz")))
+    loaded = disguised(data, names, LABELS)
     (numbers, verdicts), other = (findings(formula, *one, tmp_path) for one in (plain, loaded))
     assert other == (pytest.approx(numbers, rel=1e-6, nan_ok=True), verdicts) and verdicts
 
