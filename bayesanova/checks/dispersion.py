@@ -9,12 +9,10 @@ import numpy as np
 from bayesanova.arrays import Floats, Ints
 from bayesanova.checks.rewriting import Call
 from bayesanova.checks.strata import Missing
-from bayesanova.checks.working_fit import left_by_fit, residual_df, working_fit
+from bayesanova.checks.working_fit import left_by_fit, on_rows, rank_on, residual_df, working_fit
 from bayesanova.design.build import ROW
 from bayesanova.design.design import Design
-from bayesanova.errors import LimitError
-from bayesanova.linalg.indicators import Indicators, constant, renumber
-from bayesanova.linalg.rank import rank
+from bayesanova.linalg.indicators import Indicators, constant
 from bayesanova.linalg.span import essential, iterated_residuals
 from bayesanova.model.model import Model
 from bayesanova.notes import Note
@@ -45,9 +43,9 @@ def overdispersion(missing: Missing) -> Iterator[Note]:
         df, fit = residual_df(design) - missing.df, partial(_about_fit, missing.call.model)
     else:
         rows = np.flatnonzero(design.observed.values)
-        parts = (block.take(rows) for block in [constant(design.n), *blocks])
-        blocks = [renumber(b.codes, b.levels)._replace(values=b.values) for b in parts]
-        df, fit = _spare_rows(blocks), partial(_about_truncated_fit, design, rows)
+        blocks = [constant(design.n), *blocks]
+        df, blocks = len(rows) - rank_on(rows, blocks), on_rows(rows, blocks)
+        fit = partial(_about_truncated_fit, design, rows)
     if df <= 0:
         return
     # Subtracting from each squared error its regression on the error steadies small counts.
@@ -97,14 +95,6 @@ def _about_truncated_fit(
     skew = 1 + rate - mean + mean * (rate - variance) / variance
     # The share runs from 4/3 at the lowest rates to 1.
     return y - mean, variance, skew, 1 + np.exp(-rate) / 3
-
-
-def _spare_rows(blocks: list[Indicators]) -> int:
-    """The rows less the rank, or none if that cannot be found."""
-    try:
-        return len(blocks[0].codes) and len(blocks[0].codes) - rank(blocks)
-    except LimitError:
-        return 0
 
 
 def with_free_dispersion(call: Call) -> Call:

@@ -37,8 +37,8 @@ def unlogged_offset(call: Call) -> Iterator[Note]:
     if as_written - logged > _CLEAR * max(scale, not call.model.family.is_continuous):
         yield Note(
             "offset-scale",
-            f"An offset is added to the log of the mean, so each unit of '{written}' multiplies the "
-            "mean by 2.7. The data fit its log far better, as they would if it is an exposure. "
+            f"An offset is added to the log of the mean, so each unit of '{written}' multiplies "
+            "the mean by 2.7. The data fit its log far better, as they would an exposure's. "
             f"Use {call.without_offset().with_term(f'offset(log({spelt(written)}))')}.",
             serious=True,
         )

@@ -25,7 +25,7 @@ class Screens:
         self._bases: Bases | None = {} if many else None
 
     def faults(self, call: Call) -> tuple[Note, ...]:
-        """The warnings for the call's response. One fault can pass for the next, so it is told alone."""
+        """The warnings for the call's response. A fault that can pass for others is told alone."""
         if on_offset := tuple(unlogged_offset(call)):
             return on_offset
         fits = QuickFits(call.model, self._bases)

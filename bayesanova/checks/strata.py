@@ -15,24 +15,26 @@ import pandas as pd
 from bayesanova.arrays import Floats
 from bayesanova.checks.rewriting import Call
 from bayesanova.checks.working_fit import Bases as Bases
-from bayesanova.checks.working_fit import QuickFits, WorkingFit, residual_df
+from bayesanova.checks.working_fit import QuickFits, WorkingFit, rank_on, residual_df
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Covariate, Factor, Term, lies_within
 from bayesanova.errors import AnovaError, listed
-from bayesanova.linalg.indicators import Indicators, cross, parents, restrict
+from bayesanova.linalg.indicators import Indicators, constant, cross, parents, restrict
+from bayesanova.linalg.span import iterated_residuals
 from bayesanova.model.model import Model
 from bayesanova.notes import Note
 from bayesanova.tables.numbers import degrees, number, p_statement
 
 # Significance levels, each divided among the strata screened. One stratum at the first gives the
 # warning, whose remedy then takes in those at the second too (Matuschek and others 2017).
-_CLEAR, _WEAK = 0.035, 0.2
+_CLEAR, _WEAK = 0.025, 0.2
 # The time that the larger model may take.
 _SECONDS = 1.0
 _MOST_ROWS_REFITTED = 30_000
 _MOST_STRATA = 64
 _MOST_TESTS = 3
 _FEWEST_ERROR_DF = 4
+_MOST_SDS = 6.0
 
 
 @dataclass(eq=False)
@@ -41,6 +43,7 @@ class Stratum:
 
     block:   its columns; slopes are orthogonal, within each level, to what the level already has.
     coarser: the other missing strata that its columns span.
+    inner:   their groupings and those of the terms that it spans, to which it adds its `df`.
     error:   the random term that it is tested against, or None for the residual.
     """
 
@@ -51,6 +54,7 @@ class Stratum:
     terms: list[Term]
     df: int = 0
     coarser: list["Stratum"] = field(default_factory=list)
+    inner: list[Indicators] = field(default_factory=list)
     error: Term | None = None
 
     def added_to(self, call: Call) -> Call:
@@ -152,16 +156,17 @@ def _count_df(stratum: Stratum, design: Design, earlier: list[Stratum]) -> bool:
         for other in earlier
         if other.covariates == stratum.covariates and parents(block, other.block) is not None
     ]
+    rows = block.representatives()
     if stratum.covariates:
-        spanned = [term for term in alike if parents(block, term.block) is not None]
+        spanned = [term.block for term in alike if parents(block, term.block) is not None]
+        stratum.inner = [b._replace(values=None) for b in spanned]
         within = _within_levels(stratum, design, earlier, design.size)
-        columns = int(np.count_nonzero(within.sums(within.multipliers)))
+        rows = rows[within.sums(within.multipliers) > 0]
     else:
-        spanned = [term for term in design.terms if restrict(term.block, block) is not None]
-        columns = block.levels - 1
-    # A coarser stratum that lies in one of those terms has its df among that term's.
-    beside = [other for other in stratum.coarser if other.error not in spanned]
-    stratum.df = columns - sum(t.df for t in spanned) - sum(s.df for s in beside)
+        spanned = [term.block for term in design.terms if restrict(term.block, block) is not None]
+        stratum.inner = [constant(design.n), *spanned]
+    stratum.inner += [other.block._replace(values=None) for other in stratum.coarser]
+    stratum.df = len(rows) - rank_on(rows, stratum.inner)
     return stratum.df > 0
 
 
@@ -228,7 +233,11 @@ def _f_tests(
     shared = [(squares(after(strata, left)), rest_df)] if is_shared else []
     for stratum in strata:
         coarser = [other for other in stratum.coarser if other in blocks]
-        before = after(coarser, left)
+        before = left
+        if coarser:
+            slopes = blocks[stratum].values
+            inner = [b if slopes is None else b._replace(values=slopes) for b in stratum.inner]
+            before = iterated_residuals(inner, left, weights)
         own = squares(after([stratum], before))
         errors = [(own, df - stratum.df - sum(other.df for other in coarser)), *shared]
         mean_square = (squares(before) - own) / stratum.df
@@ -239,9 +248,13 @@ def _f_tests(
 
 
 def _tempered(fit: WorkingFit, df: int) -> Floats:
-    """Weights that allow for overdispersion, lest the largest counts pass for a stratum."""
-    excess = max(float(fit.weights @ fit.residuals**2) - df, 0.0) / max(df, 1)
-    return np.asarray(fit.weights / (1 + excess * fit.weights / fit.weights.mean()))
+    """Weights that keep the largest counts, and one outcome against long odds, from passing for a
+    stratum."""
+    squares = fit.residuals**2
+    excess = max(float(fit.weights @ squares) - df, 0.0) / max(df, 1)
+    weights = fit.weights / (1 + excess * fit.weights / fit.weights.mean())
+    most = _MOST_SDS**2 * max(float(weights @ squares) / max(df, 1), 1e-12)
+    return np.asarray(weights / np.maximum(weights * squares / most, 1))
 
 
 def _larger(call: Call, screened: list[_Screened]) -> Call:

@@ -9,12 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesanova.arrays import Floats
+from bayesanova.arrays import Bools, Floats
 from bayesanova.checks.rewriting import Call
-from bayesanova.checks.working_fit import QuickFits, left_by_fit, residual_df, terms_above
+from bayesanova.checks.working_fit import (
+    QuickFits,
+    is_orthogonal,
+    left_by_fit,
+    residual_df,
+    terms_above,
+)
 from bayesanova.design.design import Design
 from bayesanova.design.refusals import rounding_floor
 from bayesanova.design.terms import Factor, Term, cell_labels, lies_within
+from bayesanova.errors import listed
 from bayesanova.linalg.indicators import Indicators, cross, restrict
 from bayesanova.notes import Note
 from bayesanova.tables.numbers import number
@@ -28,7 +35,8 @@ _LEVEL = 0.03
 # How many times its stated variance a level's contrast with the rest, or its mean, must have. A 95%
 # interval then covers 92% or 89%.
 _CONTRAST_MATTERS, _MEAN_MATTERS = 1.25, 1.5
-_FEWEST_DF = 0.9
+# The df that a level needs to be tested, and that all of them need together.
+_FEWEST_DF, _FEWEST_IN_ALL = 0.9, 4
 # Means of fewer rows vary more under the model too, so the levels' units must be about as large.
 _MOST_UNEVEN = 1.2
 
@@ -46,10 +54,10 @@ class Grouping(NamedTuple):
 
 
 class ErrorStratum(NamedTuple):
-    """The levels of `unit`, or the rows if it is None. `left` is one less each one's leverage."""
+    """The levels of `unit`, or the rows if it is None. `sds` are those of their residuals."""
 
     unit: Term | None
-    left: Floats
+    sds: Floats
     groupings: list[Grouping]
 
 
@@ -96,16 +104,22 @@ def _are_even(unit: Term, term: Term) -> bool:
 
 
 def _stratum(design: Design, unit: Term | None, terms: Sequence[Term]) -> ErrorStratum:
-    blocks = [term.block for term in terms_above(design, unit)]
-    if unit is None:
-        left = left_by_fit(blocks, design.size, residual_df(design))
-    else:
-        between = [on_units for block in blocks if (on_units := restrict(block, unit.block))]
-        left = left_by_fit(between, unit.block.sums(design.size), unit.df)
     rows = slice(None) if unit is None else unit.block.representatives()
-    cells = ((term.factors, Indicators(term.codes[rows], term.levels)) for term in terms)
-    groupings = (Grouping(factors, block, block.sums(left)) for factors, block in cells)
-    return ErrorStratum(unit, left, [g for g in groupings if (g.df >= _FEWEST_DF).sum() > 1])
+    cells = [Indicators(term.codes[rows], term.levels) for term in terms]
+    count, df = len(cells[0].codes), residual_df(design) if unit is None else unit.df
+    if is_orthogonal(design):
+        left = np.full(count, df / count)
+        shares = [np.full(block.levels, df / block.levels) for block in cells]
+    else:
+        blocks, weights = [term.block for term in terms_above(design, unit)], design.size
+        if unit is not None:
+            blocks = [on_units for block in blocks if (on_units := restrict(block, unit.block))]
+            weights = unit.block.sums(weights)
+        left = left_by_fit(blocks, weights, df)
+        shares = [block.sums(left) for block in cells]
+    groupings = map(Grouping, (term.factors for term in terms), cells, shares)
+    kept = [g for g in groupings if (g.df >= _FEWEST_DF).sum() > 1 and df >= _FEWEST_IN_ALL]
+    return ErrorStratum(unit, np.sqrt(left), kept)
 
 
 def noisy_level(strata: Sequence[ErrorStratum], fits: QuickFits) -> Noisy | None:
@@ -113,11 +127,13 @@ def noisy_level(strata: Sequence[ErrorStratum], fits: QuickFits) -> Noisy | None
     if not strata:
         return None
     level = _LEVEL / sum(len(stratum.groupings) for stratum in strata)
-    floor = rounding_floor(fits.model.design.less_offset)
     in_rows, in_units = None, []
     for stratum in strata:
         residuals = _residuals(stratum, fits)
-        if np.abs(residuals).max() <= floor or not (noisy := _noisiest(stratum, residuals, level)):
+        noisy = _noisiest(stratum, residuals, level)
+        if not noisy or noisy.sizes.max() <= (
+            floor := rounding_floor(fits.model.design.less_offset)
+        ):
             continue
         if stratum.unit is not None:
             in_units.append(noisy)
@@ -132,37 +148,46 @@ def _residuals(stratum: ErrorStratum, fits: QuickFits) -> Floats:
     """Each row's residual at weight 1, or each unit's mean residual."""
     fit = fits[stratum.unit]
     if stratum.unit is None:
-        return fit.residuals * np.sqrt(fit.weights)
+        is_weighted = fits.model.design.weights is not None
+        return fit.residuals * np.sqrt(fit.weights) if is_weighted else fit.residuals
     units = stratum.unit.block
     return units.sums(fit.weights * fit.residuals) / units.sums(fit.weights)
 
 
 def _noisiest(stratum: ErrorStratum, residuals: Floats, level: float) -> Noisy | None:
-    sizes, df = np.abs(residuals), stratum.left.sum()
-    weighted = sizes * np.sqrt(stratum.left)
-    # The squared CV of the sizes, at least that of normal ones. With skewed errors, the error of
-    # the fitted means adds to it.
-    influence = sizes - np.sign(residuals) @ stratum.left / df * residuals
-    noise = max(influence @ influence * df / weighted.sum() ** 2 - 1, np.pi / 2 - 1)
-    found = (_test(stratum, grouping, weighted, noise) for grouping in stratum.groupings)
+    """Each p is adjusted for the levels, of which the small ones, where the harm is, count most."""
+    from scipy.special import fdtrc
+
+    weighted, found = np.abs(residuals) * stratum.sds, []
+    for grouping in stratum.groupings:
+        df = np.maximum(grouping.df, 1e-9)
+        sizes, is_tested = grouping.block.sums(weighted) / df, df >= _FEWEST_DF
+        if (matters := is_tested & _matters(sizes**2, df)).any():
+            ratio = sizes / np.maximum(_of_the_rest(sizes, df), 1e-9 * sizes.max())
+            noise = _noise(residuals, stratum.sds)
+            p = fdtrc(2 * df / noise, 2 * (df.sum() - df) / noise, ratio)
+            p = np.where(matters, p * df * (is_tested / df).sum(), np.inf)
+            found.append(Noisy(float(p.min()), stratum, grouping, int(p.argmin()), sizes))
     return min((one for one in found if one.p < level), key=lambda one: one.p, default=None)
 
 
-def _test(stratum: ErrorStratum, grouping: Grouping, weighted: Floats, noise: float) -> Noisy:
-    """Its p is adjusted for the levels, among which the small ones, where the harm is, count most."""
-    from scipy.special import fdtrc
+def _matters(variances: Floats, df: Floats) -> Bools:
+    share = df / df.sum()
+    pooled = variances @ share
+    of_contrast = (1 - share) * variances + share * _of_the_rest(variances, df)
+    return np.asarray(
+        (of_contrast > _CONTRAST_MATTERS * pooled) | (variances > _MEAN_MATTERS * pooled)
+    )
 
-    df = np.maximum(grouping.df, 1e-9)
-    sizes, rows = grouping.block.sums(weighted) / df, grouping.block.sums()
-    rest, share = _of_the_rest(sizes, df), rows / rows.sum()
-    pooled = sizes**2 @ df / df.sum()
-    of_contrast = (1 - share) * sizes**2 + share * _of_the_rest(sizes**2, df)
-    matters = (of_contrast > _CONTRAST_MATTERS * pooled) | (sizes**2 > _MEAN_MATTERS * pooled)
-    ratio = sizes / np.maximum(rest, 1e-9 * sizes.max())
-    p = fdtrc(2 * df / noise, 2 * (df.sum() - df) / noise, ratio)
-    is_tested = df >= _FEWEST_DF
-    p = np.where(matters & is_tested, p * rows * (is_tested / rows).sum(), np.inf)
-    return Noisy(float(p.min()), stratum, grouping, int(p.argmin()), sizes)
+
+def _noise(residuals: Floats, sds: Floats) -> float:
+    """The squared CV of the residuals' sizes, and at least that of normal ones.
+
+    With skewed errors, the error of the fitted means adds to it.
+    """
+    sizes, df = np.abs(residuals), sds @ sds
+    influence = sizes - np.sign(residuals) @ sds**2 / df * residuals
+    return float(max(influence @ influence * df / (sizes @ sds) ** 2 - 1, np.pi / 2 - 1))
 
 
 def _of_the_rest(values: Floats, df: Floats) -> Floats:
@@ -174,10 +199,10 @@ def _crossed(first: Noisy, second: Noisy, residuals: Floats) -> Noisy | None:
     """The cells of both groupings, if each has the df for an SD of its own."""
     stratum, block = first.stratum, cross([first.grouping.block, second.grouping.block])
     factors = tuple(dict.fromkeys([*first.grouping.factors, *second.grouping.factors]))
-    df = block.sums(stratum.left)
+    df = block.sums(stratum.sds**2)
     if block.levels > MOST_SPREADS or df.min() < _FEWEST_DF:
         return None
-    sizes = block.sums(np.abs(residuals) * np.sqrt(stratum.left)) / df
+    sizes = block.sums(np.abs(residuals) * stratum.sds) / df
     return Noisy(first.p, stratum, Grouping(factors, block, df), int(sizes.argmax()), sizes)
 
 
@@ -197,29 +222,25 @@ def unequal_spread(call: Call, noisy: Noisy | None) -> Iterator[Note]:
     if noisy is None:
         return
     grouping, unit = noisy.grouping, noisy.stratum.unit
-    rows = grouping.block.representatives()
-    rows = rows if unit is None else unit.block.representatives()[rows]
-    cells = np.column_stack([factor.codes[rows] for factor in grouping.factors])
-    labels = cell_labels(grouping.factors, cells)
-    remedy = f"Use {call.by_likelihood(sigma_by=grouping.name)}."
+    rows, floor = grouping.block.representatives(), rounding_floor(call.design.less_offset)
+    what, remedy = "residuals", f"Use {call.by_likelihood(sigma_by=grouping.name)}."
     if unit is not None:
+        rows, what = unit.block.representatives()[rows], f"means of '{unit.name}'"
         remedy = (
             f"Average the rows of each '{unit.name}', and fit those means without that term and "
             f'with sigma_by="{grouping.name}".'
         )
-    y = call.design.less_offset
-    if (is_flat := (noisy.sizes <= rounding_floor(y)) | (grouping.df < 1e-6)).any():
-        remedy = (
-            f"No SD can be fitted to '{labels[is_flat.argmax()]}', which has no spread, so leave its "
-            f"rows out or merge it with another level. Then: {remedy}"
-        )
-    ratio = noisy.sizes[noisy.level] / noisy.rest if noisy.rest > rounding_floor(y) else np.inf
+    cells = np.column_stack([factor.codes[rows] for factor in grouping.factors])
+    labels = cell_labels(grouping.factors, cells)
+    if (is_flat := (noisy.sizes <= floor) | (grouping.df < 1e-6)).any():
+        flat = listed(labels[level] for level in np.flatnonzero(is_flat))
+        remedy = f"No SD can be fitted to {flat}, for lack of spread: drop those rows. {remedy}"
+    ratio = noisy.sizes[noisy.level] / max(noisy.rest, floor)
     yield Note(
         "unequal-spread",
-        f"The spread differs between the levels of '{grouping.name}': "
-        f"{'residuals' if unit is None else f'''the means of '{unit.name}' '''.strip()} vary "
-        f"{f'{number(ratio, 2)} times as much' if ratio < np.inf else 'far more'} in "
-        f"'{labels[noisy.level]}' as in the rest. The model gives all one SD, so intervals for that "
-        f"level are too narrow, and p values can be too small. {remedy}",
+        f"The spread differs between the levels of '{grouping.name}': the {what} vary "
+        f"{number(ratio, 2) if ratio < 1e3 else 'many'} times as much in '{labels[noisy.level]}' "
+        "as in the rest. The model gives them one SD, so intervals for that level are too narrow, "
+        f"and p values can be too small. {remedy}",
         serious=True,
     )

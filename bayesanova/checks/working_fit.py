@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesanova.arrays import Floats
+from bayesanova.arrays import Floats, Ints
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Term
-from bayesanova.linalg.indicators import Indicators, constant, restrict
+from bayesanova.errors import LimitError
+from bayesanova.linalg.indicators import Indicators, constant, renumber, restrict
+from bayesanova.linalg.rank import rank
 from bayesanova.linalg.span import essential, iterated_residuals
 from bayesanova.model.model import Model
 
@@ -88,12 +90,17 @@ class QuickFits:
 
     def __getitem__(self, error: Term | None) -> WorkingFit:
         if error not in self._fits:
-            blocks = [term.block for term in terms_above(self.model.design, error)]
-            if self._bases is not None and error not in self._bases:
-                self._bases[error] = shared_basis(self.model, blocks)
-            basis = self._bases[error] if self._bases else None
-            self._fits[error] = working_fit(self.model, blocks, basis)
+            self._fits[error] = self._fit(error)
         return self._fits[error]
+
+    def _fit(self, error: Term | None) -> WorkingFit:
+        design, terms = self.model.design, terms_above(self.model.design, error)
+        if is_orthogonal(design) and design.response_type.is_gaussian:
+            return _from_cell_means(design, terms)
+        blocks = [term.block for term in terms]
+        if self._bases is not None and error not in self._bases:
+            self._bases[error] = shared_basis(self.model, blocks)
+        return working_fit(self.model, blocks, self._bases[error] if self._bases else None)
 
     def evened(self, spreads: Indicators) -> WorkingFit:
         """The fit of the rows, weighted for a residual SD in each level of `spreads`."""
@@ -102,7 +109,7 @@ class QuickFits:
         for _ in range(_REWEIGHTINGS):
             squares = design.size * fit.residuals**2
             df = spreads.sums(left_by_fit(blocks, fit.weights, residual_df(design)))
-            # Half a df at the mean square keeps finite the weight of a level that is fitted exactly.
+            # Half a df at the mean square bounds the weight of a level that is fitted exactly.
             variances = (spreads.sums(squares) + squares.mean() / 2) / (df + 0.5)
             if not variances.all():
                 break
@@ -111,8 +118,26 @@ class QuickFits:
         return fit
 
 
+def is_orthogonal(design: Design) -> bool:
+    """Whether least squares is a sum of averages, in which every row has the same leverage."""
+    return design.is_balanced and design.weights is None
+
+
+def _from_cell_means(design: Design, terms: Sequence[Term]) -> WorkingFit:
+    layout, y = design.layout, design.less_offset
+    assert layout is not None
+    lattice, cells = layout.lattice, layout.cells
+    y = y - y[0]
+    means = cells.sums(y) / layout.replicates
+    strata = lattice.covers[[0, *(layout.place[term.name] for term in terms)]].any(axis=0)
+    signs = lattice.moebius[strata].sum(axis=0)
+    averages = ((signs[k], lattice.groupings[k]) for k in np.flatnonzero(signs))
+    y -= cells.times(sum(sign * by.times(by.sums(means) / by.sums()) for sign, by in averages))
+    return WorkingFit(design.observed.values - y, y, design.size)
+
+
 def terms_above(design: Design, error: Term | None) -> list[Term]:
-    """The terms but for an error term, or the residual if None, and the random ones finer than it."""
+    """All terms but an error term (None is the residual) and the random ones finer than it."""
 
     def is_noise(term: Term) -> bool:
         is_finer = error is not None and restrict(error.block, term.block) is not None
@@ -124,6 +149,21 @@ def terms_above(design: Design, error: Term | None) -> list[Term]:
 def residual_df(design: Design) -> int:
     """The residual df, with a batch that has a level for each row counted as residual."""
     return design.residual_df + sum(t.df for t in design.batches if t.levels == design.n)
+
+
+def rank_on(rows: Ints, blocks: Sequence[Indicators]) -> int:
+    """The rank of some blocks on some rows, or the number of rows if it cannot be found."""
+    if not (len(rows) and blocks):
+        return 0
+    try:
+        return rank(on_rows(rows, blocks))
+    except LimitError:
+        return len(rows)
+
+
+def on_rows(rows: Ints, blocks: Sequence[Indicators]) -> list[Indicators]:
+    parts = (block.take(rows) for block in blocks)
+    return [renumber(part.codes, part.levels)._replace(values=part.values) for part in parts]
 
 
 def left_by_fit(blocks: Sequence[Indicators], weights: Floats, df: int) -> Floats:

@@ -10,7 +10,7 @@ from scipy import stats
 import bayesanova as ba
 from bayesanova.api.preparation import prepare, response_notes
 from bayesanova.checks.rewriting import Call
-from bayesanova.checks.strata import lacking_strata, missing_strata
+from bayesanova.checks.screens import Screens
 from bayesanova.checks.working_fit import shared_basis, working_fit
 from bayesanova.design.design import Options
 from bayesanova.formula.syntax import Expression
@@ -140,9 +140,7 @@ def test_a_missing_stratum_is_found_in_ratings(sd, least, most):
         latent = rng.normal(0, 2, 30).repeat(12) + rng.normal([0, 1], sd, (30, 2)).repeat(6)
         data["y"] = np.digitize(latent + rng.logistic(size=360), [-3, -2, -1, 0, 1, 2.5])
         model = read_model("y ~ a + (1 | id)", data, Options(family="ordinal"))
-        found += bool(
-            missing_strata(Call.of(model, "anova_many"), lacking_strata(model.design)).notes
-        )
+        found += bool(Screens(model.design).faults(Call.of(model, "anova_many")))
     assert least <= found <= most
 
 

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _GAP_SHAPE, _GAP_RATE = 0.5, 0.8
 # Each gap's shape pushes the ends apart, so many gaps share this much between them.
 _MOST_SHAPE = 4.0
+_CUT_STEPS = 3
 
 
 def cuts(params: Any) -> Floats:
@@ -163,12 +164,23 @@ class Ordinal(Family):
 
     def linearised(self, eta: Floats, y: Floats, size: Floats) -> tuple[Floats, Floats]:
         """The mean is not the inverse of the link, so these come from the score."""
+        every = self._cuts_given(eta)
+        moved, params = eta - every[self.pivot], np.delete(every - every[self.pivot], self.pivot)
         # The expected information. By the observed one, a few surprising ratings would have
         # residuals so large as to hide any missing stratum.
-        rest, weights = (size, 1.0, self.start), np.full(len(y), 1e-10)
+        rest, weights = (size, 1.0, params), np.full(len(y), 1e-10)
         for k in range(len(self.categories)):
-            weights += self.probability(k, eta, self.start) * self.score(eta, float(k), *rest) ** 2
-        return weights, eta + self.score(eta, y, *rest) / weights
+            weights += self.probability(k, moved, params) * self.score(moved, float(k), *rest) ** 2
+        return weights, eta + self.score(moved, y, *rest) / weights
+
+    def _cuts_given(self, eta: Floats) -> Floats:
+        """The cuts that give each category its share of the rows. Strong effects spread them."""
+        every, wanted = cuts(self.start), expit(self._marginal_cuts)
+        for _ in range(_CUT_STEPS):
+            below = expit(every[:, None] - eta)
+            slopes = np.maximum(np.mean(below * (1 - below), axis=1), 1e-10)
+            every += np.clip((wanted - below.mean(axis=1)) / slopes, -2, 2)
+        return np.sort(every)
 
     def location_and_scale(self, y: Floats, size: Floats, offset: Floats) -> tuple[float, float]:
         return float(-self._marginal_cuts[self.pivot] - offset.mean()), 1.0
