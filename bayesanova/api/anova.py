@@ -49,7 +49,7 @@ def anova(
     priors:   one prior for every batch's SD, or a dict by row name.
     random:   more factors to treat as random; `[]` makes every bare term fixed.
     weights:  a column; a row of weight w has variance σ²/w.
-    sigma_by: a column whose levels each get a residual SD.
+    sigma_by: a column, or the formula's joined as in "a:b", whose levels each get a residual SD.
     sampler:  "collapsed", "nuts", or "auto" for the collapsed sampler wherever it applies.
     draws:    for each chain. None samples until R-hat ≤ 1.01 and ESS ≥ 1,000, up to a cap.
     seed:     gives the same numbers on any number of threads. One is drawn and kept if None.

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence, Set
 from typing import Any
 
 from bayesanova.api.description import DescribedDesign, described, design_notes
-from bayesanova.checks.dispersion import overdispersion
 from bayesanova.checks.rewriting import Call
-from bayesanova.checks.strata import lacking_strata, missing_strata, replicates_as_error
+from bayesanova.checks.screens import Screens
+from bayesanova.checks.strata import lacking_strata, replicates_as_error
 from bayesanova.design.design import Design, Options
 from bayesanova.design.refusals import require_zeros
 from bayesanova.errors import AnovaError
@@ -125,17 +125,9 @@ def as_texts(given: object) -> tuple[str, ...] | None:
 
 
 def response_notes(model: Model, analysis: str) -> tuple[Note, ...]:
-    """What the response shows the model to lack: an error stratum, or room for overdispersion.
-
-    Each remedy is a call of `analysis`, the name of a public function.
-    """
-    if model.family.is_continuous and not model.design.random_terms:
-        return ()
-    call, strata = Call.of(model, analysis), lacking_strata(model.design)
+    """What the response shows the model to lack, each with a call of the function `analysis`."""
     with blas_threads_for():
-        missing = missing_strata(call, strata)
-        on_strata = missing.notes or replicates_as_error(call, strata, serious=False)
-        return (*on_strata, *overdispersion(missing))
+        return Screens(model.design).notes(Call.of(model, analysis))
 
 
 def with_layout_warning(design: Design, analysis: str) -> DescribedDesign:

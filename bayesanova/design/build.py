@@ -17,12 +17,13 @@ from bayesanova.design.factor_slopes import add_bases, with_margins
 from bayesanova.design.frequencies import expanded
 from bayesanova.design.inflation import inflation_formula, read_inflation
 from bayesanova.design.layout import Layout, arrange, find_layout
+from bayesanova.design.refusals import require_offset_on_link_scale
 from bayesanova.design.remarks import REMARKS
 from bayesanova.design.repeated import DECAYING, read_repeated, require_identified, residual_groups
 from bayesanova.design.response import Reader, usable_rows
 from bayesanova.design.roles import assign_roles, declared_groups
 from bayesanova.design.terms import Factor, ResponseType, Term
-from bayesanova.design.variables import Variables, make_terms
+from bayesanova.design.variables import Variables, grouping_columns, make_terms
 from bayesanova.errors import AnovaError, LimitError
 from bayesanova.formula.expansion import Formula, read_formula
 from bayesanova.formula.syntax import Expression
@@ -135,6 +136,7 @@ def build_design(
         inflation=inflation,
         copies=copies,
     )
+    require_offset_on_link_scale(design)
     notes += [note for name in variables.factors for note in table.columns[name].label_notes()]
     notes += [note for remark in REMARKS for note in remark(design)]
     return replace(design, notes=tuple(dict.fromkeys(notes)))
@@ -155,7 +157,9 @@ def columns_needed(formula: Formula, options: Options) -> list[str]:
     own = response.columns if response else ()
     if len(own) == 1 and any(variable.columns == own for variable in variables):
         raise AnovaError(f"'{own[0]}' is on both sides of the formula.")
-    extra = [column for column in named.values() if column is not None]
+    extra = [column for column in (options.weights, options.frequencies) if column is not None]
+    if options.sigma_by is not None:
+        extra += grouping_columns(options.sigma_by, formula.columns)
     if [*formula.columns, *extra].count(options.frequencies or "") > 1:
         raise AnovaError(
             f"'{options.frequencies}' counts the rows, so it can have no other part in the model. "
@@ -209,7 +213,7 @@ def _sigma_by(column: str | None, family: ResponseType, variables: Variables) ->
         return None
     if not family.has_residual:
         raise AnovaError(f"sigma_by splits the residual SD, and the {family.name} family has none.")
-    factor = variables.factor(column)
+    factor = variables.crossed(grouping_columns(column, variables.table.columns))
     if factor.levels > limits.SIGMA_BY_LEVELS:
         raise LimitError(
             f"sigma_by gives each of the {factor.levels:,} levels of '{column}' a residual SD, and "

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesanova.arrays import Bools, Floats, Ints, end_to_end
+from bayesanova.design.dropped import no_such
 from bayesanova.design.inflation import Inflation
 from bayesanova.design.layout import Layout
 from bayesanova.design.repeated import Repeated
 from bayesanova.design.terms import RESIDUAL, Covariate, Factor, Response, ResponseType, Term
-from bayesanova.errors import AnovaError, unknown
+from bayesanova.errors import AnovaError
 from bayesanova.formula.syntax import Expression
 from bayesanova.linalg.indicators import Indicators, constant, renumber
 from bayesanova.notes import Note
@@ -227,7 +228,7 @@ class Design:
             for term in (*self.terms, *self.contrasts):
                 if key(term.name) == key(str(name)):
                     return term
-        raise unknown("term", name, (term.name for term in self.terms))
+        raise no_such("term", name, (term.name for term in self.terms), self.notes)
 
     def blocks_on(self, rows: Ints) -> list[Indicators]:
         """The intercept's and each term's columns on some rows, without the levels they lack."""
