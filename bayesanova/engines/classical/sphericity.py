@@ -32,7 +32,7 @@ _MOST_CELLS = 1_000
 _ALPHA = 0.05
 # The level at which epsilon shows non-sphericity. A needless correction costs most on few df.
 _LEVEL, _LEVEL_ON_FEW_DF, _FEW_DF = 0.1, 0.05, 3
-# With fewer units than this, an empty cell is more likely a lost plot than a missed visit.
+# With fewer of the coarsest units, an empty cell is more likely a lost plot than a missed visit.
 _MANY_UNITS = 8
 
 
@@ -43,7 +43,7 @@ class Sphericity(NamedTuple):
 
     corrected: those rows, with their units.
     reversals: the notes on rows that are significant only without their correction.
-    gaps:      the note on units that lack a cell.
+    gaps:      why there is no correction, where a reader would miss one.
     """
 
     table: pd.DataFrame
@@ -100,7 +100,7 @@ def sphericity(analysis: Analysis, repeated: Collection[str] | None = None) -> S
             ):
                 continue
             is_named = any(factor.name in (repeated or ()) for factor in factors)
-            candidates += [unit] * (is_named or (repeated is None and unit.levels >= _MANY_UNITS))
+            candidates += [unit] * (is_named or repeated is None)
             scatter = _scatter(analysis, row, own, varying(unit))
             if scatter is not None:
                 cells = math.prod(f.levels for f in varying(unit) & fixed)
@@ -117,15 +117,15 @@ def sphericity(analysis: Analysis, repeated: Collection[str] | None = None) -> S
                 pooled.append(term.name)
     index = pd.Index(list(rows), name="source", dtype=str)
     table = pd.DataFrame(np.reshape(list(rows.values()), (-1, len(COLUMNS))), index, COLUMNS)
-    notes = []
+    reasons = []
     if gaps:
         text = (
             f"There is no sphericity correction for {listed(name for name, _ in gaps)}, because "
             f"{gaps[0][1]}. If these are repeated measures, mixed_model() with a term such as "
             "us(time | id) needs no correction, and keeps the incomplete units."
         )
-        notes.append(Note("no-sphericity", text))
-    reasons = list(notes)
+        reasons.append(Note("no-sphericity", text))
+    notes = [note for note in reasons if units[0].levels >= _MANY_UNITS]
     if pooled:
         text = (
             f"There is no sphericity correction for {listed(pooled)}. It needs equally many rows "
