@@ -17,7 +17,7 @@ from bayesanova.errors import AnovaError
 from bayesanova.estimates.grid import Grid, Names, reference_grid
 from bayesanova.estimates.means import means as mean_table
 from bayesanova.estimates.raw import Raw, raw_means
-from bayesanova.estimates.scales import untransform
+from bayesanova.estimates.scales import untransform, with_one_number
 from bayesanova.linalg.indicators import Indicators, cross
 from bayesanova.model.model import Model
 from bayesanova.notes import Note
@@ -106,10 +106,7 @@ def draw_interaction(
     result: Result, term: str, by: Names, at: Mapping[str, Any], plot: MeansPlot
 ) -> Figure:
     design = result.design
-    if design.observed.categories and plot.scale.casefold() == "population":
-        raise AnovaError("Lines show one number for each mean. Use plot_means(), or scale='score'.")
-    if design.observed.categories and plot.scale.casefold() == "response":
-        plot = replace(plot, scale="score")
+    plot = replace(plot, scale=with_one_number(result.model, plot.scale))
     across, *others = _variables(result, term, by, at)
     if across not in design.factors and across not in at:
         values = design.numbers(across)

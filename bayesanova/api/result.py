@@ -6,7 +6,7 @@ Each method imports its work when it is called, so that fitting pays for none of
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from bayesanova.checks.findings import Findings
     from bayesanova.design.terms import Term
     from bayesanova.estimates.base import Estimates
-    from bayesanova.estimates.reliability import Sizes
+    from bayesanova.estimates.reliability import Sizes, VariancesOf
     from bayesanova.estimates.variances import Variances
     from bayesanova.model.model import Model
     from bayesanova.notes import Note
@@ -54,10 +54,10 @@ class Result(Printable, ABC):
         return self.estimates
 
     @abstractmethod
-    def _variances(self, every: bool) -> Variances:
-        """The variances of the random batches of effects, or of `every` one, and the residual's."""
+    def _variances(self, batches: tuple[Term, ...]) -> Variances:
+        """The variances of some batches, and the residual's."""
 
-    def _variances_for(self, finite: bool) -> Callable[[bool], Variances]:
+    def _variances_for(self, finite: bool) -> VariancesOf:
         if finite:
             raise AnovaError("Only a Bayesian fit has the finite-population s. Use anova().")
         return self._variances
@@ -103,11 +103,14 @@ class Result(Printable, ABC):
 
         Other fixed factors are averaged equally, covariates are held at their means, and other
         random batches and offsets are zero. `at` fixes factors or numeric columns instead.
-        `scale="link"` leaves a link or a `log(y)` in place, and "population" averages over the
-        random effects after undoing it. Letters follow `adjust`, as in `contrasts`; "lsd" is
-        "none". `sort` is True, for rising order, or "descending". Fixed terms are unpooled. On a
-        Bayesian fit, `pooled=True` gives the hierarchical model's estimates, and `draws=True` an
-        xarray `DataArray` of the draws in place of the table.
+        Under a link a mean is the population's: the response is averaged over those factors, the
+        random effects and the study's own covariates. `scale="typical"` undoes the link after
+        averaging instead, and "link" leaves it in place. `log(y)` gives geometric means, unless
+        `scale="population"`.
+
+        Letters follow `adjust`, as in `contrasts`; "lsd" is "none". `sort` is True, for rising
+        order, or "descending". Fixed terms are unpooled. On a Bayesian fit, `pooled=True` gives the
+        hierarchical model's estimates, and `draws=True` an xarray `DataArray` of the draws.
 
         >>> import bayesanova as ba
         >>> fit = ba.mixed_model("yield ~ variety + (1 | block)", ba.datasets.load("oats"))
@@ -157,7 +160,7 @@ class Result(Printable, ABC):
         *,
         slope: str | None = None,
         interaction: bool = False,
-        scale: str = "link",
+        scale: str | None = None,
         rope: float | tuple[float, float] | None = None,
         prob: float = 0.95,
         pooled: bool = False,
@@ -169,11 +172,12 @@ class Result(Printable, ABC):
         differences in "a:b". `slope="x"`, or a term such as "x:a", compares `slopes` instead.
 
         `adjust` is "tukey" (the default for pairs), "dunnett" (for a control), "sidak", "holm",
-        "bonferroni" or "none" (for custom contrasts). Contrasts are on the scale of the model;
-        `scale="response"` subtracts back-transformed means, and `scale="ratio"` gives ratios
-        under a log or odds ratios under a logit. For a Bayesian fit, `rope` adds the probability
-        of lying in a region of practical equivalence, a half-width or a (low, high) pair.
-        `pooled` and `draws` are as in `means`, and pooled estimates are not adjusted.
+        "bonferroni" or "none" (for custom contrasts). Contrasts are on the scale of the model,
+        "link", unless the means differ in their extra zeros. `scale="response"`, or another scale
+        of `means`, subtracts those means, and `scale="ratio"` gives ratios under a log or odds
+        ratios under a logit. For a Bayesian fit, `rope` adds the probability of lying in a region
+        of practical equivalence, a half-width or a (low, high) pair. `pooled` and `draws` are as
+        in `means`, and pooled estimates are not adjusted.
 
         >>> import bayesanova as ba
         >>> fit = ba.mixed_model("yield ~ variety + (1 | block)", ba.datasets.load("oats"))

@@ -39,7 +39,7 @@ def given(arguments: Namespace, *names: str) -> dict[str, Any]:
 def model_options(arguments: Namespace) -> dict[str, Any]:
     """The options on the data, the model and the sampler, under the library's names."""
     options = given(arguments, "sheet", "missing", "family", "event", "random", "weights")
-    options |= given(arguments, "levels", "zero_inflation", "frequencies")
+    options |= given(arguments, "levels", "zero_inflation", "frequencies", "untreated")
     options |= given(arguments, "sigma_by", "sampler", "draws", "chains", "seed", "progress")
     if priors := values.all_priors(vars(arguments).get("prior")):
         options["priors"] = priors
@@ -61,9 +61,7 @@ def _data(arguments: Namespace) -> Any:
         return data
     if not arguments.factors:
         raise AnovaError("--wide needs --factors, the names of what its columns stand for.")
-    data = open_data(
-        data, [name for name in arguments.wide if "*" not in name], sheet=arguments.sheet
-    )
+    data = open_data(data, arguments.wide, sheet=arguments.sheet)
     if response := read_formula(arguments.formula).response:
         # In log(rt - baseline), the stacked column is the one that the file lacks.
         held = matches(response.columns, column_names(data))
@@ -100,7 +98,7 @@ def design(arguments: Namespace) -> None:
 def table(arguments: Namespace) -> None:
     extras = _extras(arguments, {})
     data = _data(arguments)
-    options = model_options(arguments) | given(arguments, "ss_type")
+    options = model_options(arguments) | given(arguments, "ss_type", "repeated")
     result = ba.classical_anova(arguments.formula, data, **options)
     output = Output(arguments.format)
     _show(result, result.table, extras, output)
@@ -144,7 +142,8 @@ def _fit(arguments: Namespace, data: Any, output: Output) -> None:
         own["Shares of the variance"] = methodcaller("shares")
     extras = _extras(arguments, own)
     result = ba.anova(arguments.formula, data, **model_options(arguments))
-    _show(result, result.summary(), extras, output)
+    kind = _kind_of_s(arguments)
+    _show(result, result.summary(**kind), extras, output, **kind)
     # Saved first, so that a slip in a later option does not cost the draws.
     if arguments.save:
         result.save(arguments.save)
@@ -153,7 +152,11 @@ def _fit(arguments: Namespace, data: Any, output: Output) -> None:
         output.show(_cross_check(result))
     _show_extras(result, extras, arguments, output)
     if arguments.plot:
-        write_picture(arguments.plot, result.plot)
+        write_picture(arguments.plot, partial(result.plot, **kind))
+
+
+def _kind_of_s(arguments: Namespace) -> dict[str, Any]:
+    return {} if arguments.s is None else {"finite": arguments.s}
 
 
 def _cross_check(result: ba.Fit) -> list[Section]:
@@ -181,7 +184,7 @@ _TAKES = {
         "adjust",
         "pooled",
     ),
-    "ranks": ("by", "at", "pooled"),
+    "ranks": ("by", "at", "scale", "pooled"),
     "reliability": ("n", "finite"),
     "precision": ("finite",),
     "gauge": ("tolerance", "finite"),
@@ -219,16 +222,17 @@ def _extras(arguments: Namespace, own: Extras) -> Extras:
         extras["Residual covariance"] = methodcaller("residual_covariance")
     for flag, takes in _TAKES.items():
         chosen = {name: options[name] for name in takes if name in options}
-        # What only contrasts can do leaves the means beside them as they would be, and the reverse.
-        if flag == "means" and chosen.get("scale") == "ratio":
+        # What only contrasts can do leaves the means beside them as they would be.
+        if flag in ("means", "ranks") and chosen.get("scale") == "ratio":
             del chosen["scale"]
         if flag == "means" and arguments.contrasts and (arguments.control or arguments.custom):
             chosen.pop("adjust", None)
-        if flag == "contrasts" and arguments.means and chosen.get("scale") == "population":
-            del chosen["scale"]
         asked = vars(arguments).get(flag) or []
         if asked is True:
             extras[flag.capitalize()] = methodcaller(flag, **chosen)
+            continue
+        if flag == "gauge" and asked:
+            extras[f"Gauge of {', '.join(asked)}"] = methodcaller(flag, asked, **chosen)
             continue
         for term in [asked] if isinstance(asked, str) else asked:
             extras[f"{flag.capitalize()} of {term}"] = methodcaller(flag, term, **chosen)
@@ -240,12 +244,12 @@ def _extras(arguments: Namespace, own: Extras) -> Extras:
     return extras
 
 
-def _show(result: Result, main: pd.DataFrame, extras: Extras, output: Output) -> None:
+def _show(result: Result, main: pd.DataFrame, extras: Extras, output: Output, **kind: Any) -> None:
     """Print the result. For a program, a further table takes the place of the main one."""
     if not extras:
         output.export(main)
     notes = (*result.notes, *main.attrs.get("notes", ()))
-    output.show(result.sections() if output.is_for_reading else [Section(notes=notes)])
+    output.show(result.sections(**kind) if output.is_for_reading else [Section(notes=notes)])
 
 
 def _show_extras(result: Analysed, extras: Extras, arguments: Namespace, output: Output) -> None:
@@ -288,7 +292,7 @@ def many(arguments: Namespace) -> None:
     from bayesanova.formula.expansion import read_formula
     from bayesanova.io.read import open_data
 
-    options = model_options(arguments) | given(arguments, "n_jobs")
+    options = model_options(arguments) | given(arguments, "n_jobs") | _kind_of_s(arguments)
     used = [*read_formula(arguments.formula).columns]
     used += given(arguments, "weights", "sigma_by", "frequencies").values()
     data = open_data(
@@ -328,6 +332,7 @@ def _response_names(arguments: Namespace, data: Any, used: list[str]) -> list[st
 def _overview(formula: str, frame: pd.DataFrame) -> Section:
     """The table without the columns that would not fit a screen."""
     shown = ["response", "source", "status", "df", "s", "s_low", "s_high", "sigma", "share", "ess"]
+    shown[7:7] = ["slope"] * ("slope" in frame)
     text = [f"Seed {frame.attrs['seed']}. --format csv gives every interval and diagnostic."]
     problems = frame[frame["status"] != "ok"].drop_duplicates("response").head(_MOST_MESSAGES)
     notes = [

@@ -91,7 +91,10 @@ def _data(command: ArgumentParser) -> None:
     )
     add("formula", metavar="FORMULA", help='within quotes, such as "y ~ treat + (1 | block)"')
     add = command.add_argument_group("reading the data").add_argument
-    add("--sheet", help="a workbook's sheet, by name or by position from 1")
+    add(
+        "--sheet",
+        help="a workbook's sheet or a SAS transport file's member, by name or by position from 1",
+    )
     add("--missing", **_list("MARKS"), help="marks of a missing value, in place of NA and #N/A")
     add("--decimal", choices=["point", "comma"], help="where 1,234 or 1.234 could mean either")
 
@@ -119,6 +122,7 @@ def _rows_and_roles(add: Any) -> None:
 
 def _linear(add: Any) -> None:
     _rows_and_roles(add)
+    add("--untreated", **_list("LABELS"), help="controls at a dose that the treatments also have")
     add("--weights", metavar="COLUMN", help="a row of weight w has 1/w of the residual variance")
 
 
@@ -145,6 +149,9 @@ def _sampling(command: ArgumentParser) -> None:
     add("--draws", type=values.whole(1), metavar="N", help="a chain; by default, until converged")
     add("--chains", type=values.whole(1), metavar="N", help="4 by default")
     add("--seed", type=values.whole(0), default=command.get_default("seed"), metavar="N")
+    add(
+        "--s", choices=["marginal", "projected", "plain"], help="the kind of s; marginal by default"
+    )
     add("--progress", action=BooleanOptionalAction, help="by default, for long work in a terminal")
 
 
@@ -201,7 +208,7 @@ def _estimates(command: ArgumentParser) -> None:
     add("--sort", nargs="?", const=True, choices=["ascending", "descending"], help="the means")
     add(
         "--scale",
-        choices=["link", "response", "ratio", "population", "score"],
+        choices=["link", "response", "typical", "ratio", "population", "score", "typical_score"],
         help="of the means and contrasts",
     )
     add("--coefficients", action="store_true", help="the intercept and slopes")
@@ -223,7 +230,7 @@ def _measurement(command: ArgumentParser) -> None:
     add(
         "--precision", action="store_true", help="repeatability, each batch and the total, with CVs"
     )
-    add("--gauge", metavar="PART", help="repeatability and reproducibility of a gauge")
+    add("--gauge", **_list("PARTS"), help="repeatability and reproducibility of a gauge")
     add("--tolerance", type=values.numbers, metavar="WIDTH", help="for --gauge; or LOW,HIGH")
 
 
@@ -231,6 +238,11 @@ def _table(command: ArgumentParser) -> None:
     add = command.add_argument_group("the table").add_argument
     _linear(add)
     add("--ss-type", "--type", type=int, choices=[1, 2, 3], default=2, help="2 by default")
+    add(
+        "--repeated",
+        **_list("FACTORS"),
+        help="repeated measures, to correct tests for; '[]' for none; by default the data decide",
+    )
 
 
 def _sigma_by(add: Any) -> None:

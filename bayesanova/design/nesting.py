@@ -3,19 +3,19 @@
 The data's nesting comes from `terms.lies_within`. This adds what only the formula shows.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from bayesanova import limits
-from bayesanova.arrays import Ints
+from bayesanova.arrays import Floats, Ints
 from bayesanova.design.controls import controlled
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Term, lies_within
 from bayesanova.errors import LimitError, listed
-from bayesanova.linalg.indicators import Indicators, constant, cross
+from bayesanova.linalg.indicators import Indicators, constant, cross, restrict
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +78,12 @@ class Nesting:
     def __init__(self, design: Design) -> None:
         self.design = design
         self._observed: dict[frozenset[str], Cells] = {}
+        self._constant_within: dict[str, list[list[str]]] = {}
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        """The design's terms, and the interactions that empty cells left with no df."""
+        return (*self.design.terms, *(lost for t in self.design.terms for lost in t.absorbed))
 
     @cached_property
     def fixed(self) -> list[str]:
@@ -145,6 +151,67 @@ class Nesting:
             codes = {name: f.codes for name, f in self.design.factors.items() if name in key}
             self._observed[key] = Cells(self.design.n, codes).distinct()
         return self._observed[key]
+
+    def unset(self, names: Collection[str], cells: Cells) -> dict[str, list[str]]:
+        """Those of some factors and their ancestors that `cells` lacks, each after its parents."""
+        usable = {*self.fixed, *names, *cells.codes}
+        parents = {
+            name: [parent for parent in outer if parent in usable]
+            for name, outer in self.parents.items()
+            if name not in cells.codes
+        }
+        return {name: parents[name] for name in lineage(names, parents) if name in parents}
+
+    def children(self, cells: Cells, name: str, outer: Sequence[str]) -> tuple[Cells, Ints]:
+        """Each cell repeated for the levels of `name` in it, and the cell that each came from."""
+        children = self.observed([*outer, name])
+        origin, child = cells.matches(children)
+        # A combination of parents without data gets one level that was never seen.
+        childless = np.flatnonzero(np.bincount(origin, minlength=cells.count) == 0)
+        invented = self.design.factors[name].levels + cells.only(outer).groups().codes[childless]
+        origin = np.append(origin, childless)
+        codes = {**cells.take(origin).codes, name: np.append(children.codes[name][child], invented)}
+        return Cells(len(origin), codes), origin
+
+    def children_each(self, name: str, outer: Sequence[str]) -> float:
+        """How many levels of a factor lie in a cell of its parents, on average."""
+        return self.observed([*outer, name]).count / self.observed(outer).count
+
+    def expanded(self, cells: Cells, names: Collection[str]) -> tuple[Cells, Indicators]:
+        """Cells split by the levels of more factors, with each part's origin and equal share."""
+        shares = Indicators(np.arange(cells.count), cells.count)
+        for name, outer in self.unset(names, cells).items():
+            cells, origin = self.children(cells, name, outer)
+            values = (shares.multipliers / np.bincount(origin))[origin]
+            shares = Indicators(shares.codes[origin], shares.levels, values)
+        return cells, shares
+
+    def carriers(self, column: str, given: Collection[str]) -> list[str]:
+        """Factors whose levels settle a numeric column: `given` ones, or else fixed ones."""
+        if column in self.design.factors:
+            return [column]
+        if column not in self._constant_within:
+            values = constant(self.design.n)._replace(values=self.design.numbers(column))
+            groups = [([name], factor.block) for name, factor in self.design.factors.items()]
+            groups += [
+                (term.factor_names, term.block._replace(values=None))
+                for term in self.design.batches
+                if len(term.factors) > 1
+            ]
+            self._constant_within[column] = [k for k, block in groups if restrict(values, block)]
+        pools, found = ({*given}, {*given, *self.fixed}), self._constant_within[column]
+        return next((names for pool in pools for names in found if pool.issuperset(names)), [])
+
+    def carried(self, column: str, carriers: Sequence[str], cells: Cells) -> Floats:
+        """A column's value in each cell of its `carriers`, or its mean in one that has no data."""
+        numbers = self.design.numbers(column)
+        values = np.full(cells.count, numbers.mean())
+        if carriers:
+            rows = Cells(self.design.n, {k: self.design.factors[k].codes for k in carriers})
+            first = rows.groups().representatives()
+            cell, level = cells.only(carriers).matches(rows.take(first))
+            values[cell] = numbers[first[level]]
+        return values
 
     def bound_sets(self, named: Collection[str]) -> list[set[str]]:
         """Sets of factors that can take only their observed combinations, once `named` are set.

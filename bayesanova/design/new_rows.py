@@ -12,6 +12,7 @@ from bayesanova.arrays import Bools, Floats, Ints
 from bayesanova.design.build import ROW, with_row_numbers
 from bayesanova.design.design import Design
 from bayesanova.design.inflation import Inflation
+from bayesanova.design.nesting import Nesting
 from bayesanova.design.terms import Factor, Term, cell_labels
 from bayesanova.errors import AnovaError, unknown
 from bayesanova.formula.syntax import Expression
@@ -81,7 +82,7 @@ def read_new_rows(design: Design, data: Any, new_levels: bool, observation: bool
             factors[name] = _merged(factor, read[factor.made_from], factors[factor.made_from])
     values = {name: reader.evaluate(c.expression) for name, c in design.covariates.items()}
     blocks: dict[str, Indicators] = {}
-    for term in design.terms:
+    for term in Nesting(design).terms:
         if term.varying:
             blocks |= reader.contrasts(term, factors, new_levels)
         # A unit's contrasts also give its effect in a condition that it never met.

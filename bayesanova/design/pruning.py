@@ -137,11 +137,11 @@ def count_df(terms: Sequence[Term]) -> Pruned:
                 notes.append(_no_df_note(term, list(spanned)))
         counted.append(term)
     lost = {term.name: term for term in counted if term.df == 0}
-    kept = [
-        replace(term, within=tuple(name for name in term.within if name not in lost))
-        for term in counted
-        if term.df
-    ]
+    counted = [replace(t, within=tuple(k for k in t.within if k not in lost)) for t in counted]
+    kept = [term for term in counted if term.df]
+    # The rows that remain would predict an empty cell as if the formula had no interaction.
+    if gapped := [t for t in counted if not (t.df or t.random) and empty_cells(t, 1)]:
+        kept[0] = replace(kept[0], absorbed=tuple(gapped))
     return _without_tests(kept, [term for term in lost.values() if term.random]), notes
 
 
@@ -161,7 +161,9 @@ def _no_df_note(term: Term, spanned: list[str]) -> Note:
     if term.random:
         text += " The fixed terms that needed it as their error term have no F test."
     elif cells:
-        text += f" There are no rows for {', '.join(cells)}."
+        text += (
+            f" There are no rows for {', '.join(cells)}, so the means that need them are missing."
+        )
     else:
         text += " Any effect that it has is counted as theirs."
     return Note("no-df", text, serious=not cells)

@@ -112,6 +112,7 @@ class Term:
     centring:   what is taken from `values` to centre them; see `centring.py`.
     varying:    the factors left of its `|`. Their observed combinations are its conditions.
     basis:      with `varying`, conditions × contrasts; see `factor_slopes.py`.
+    absorbed:   fixed interactions that empty cells left with no df, and so are no rows themselves.
     owner:      for one of a term's `contrasts`, that term's name; `contrasted` has its `varying`.
     """
 
@@ -134,6 +135,7 @@ class Term:
     basis: Floats | None = None
     owner: str = ""
     contrasted: tuple[Factor, ...] = ()
+    absorbed: tuple["Term", ...] = ()
 
     @property
     def levels(self) -> int:

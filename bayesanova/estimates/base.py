@@ -16,11 +16,11 @@ from bayesanova.design.design import Design
 from bayesanova.design.nesting import Nesting
 from bayesanova.design.new_rows import NewRows
 from bayesanova.errors import listed
+from bayesanova.estimates.averages import Means
 from bayesanova.estimates.combinations import LinearFunctions
 from bayesanova.estimates.comparisons import Comparisons
 from bayesanova.estimates.grid import Grid, Names, Settings, reference_grid
-from bayesanova.estimates.population import Population
-from bayesanova.estimates.scales import Curve, Transform, untransform
+from bayesanova.estimates.scales import untransform
 from bayesanova.model.model import Model
 from bayesanova.notes import Note, warn
 
@@ -66,11 +66,13 @@ class Estimates(ABC):
 
     centred: whether the coefficients multiply the Bayesian model's columns or the likelihood's;
              see `Term.expansion`.
+    points:  how many a table of population means may have before its covariates are thinned.
     """
 
     model: Model
     seed: int
     centred: bool
+    points: int
     most_lettered_pairs = limits.CONTRASTS
 
     @property
@@ -114,7 +116,11 @@ class Estimates(ABC):
         """Draws of the parameters, given the data."""
 
     @abstractmethod
-    def summarise(self, rows: LinearFunctions, prob: float) -> pd.DataFrame:
+    def point_estimates(self, rows: LinearFunctions) -> Floats:
+        """The combinations at one estimate of the coefficients, whether estimable or not."""
+
+    @abstractmethod
+    def summarise(self, rows: Means, prob: float) -> pd.DataFrame:
         """The combinations themselves."""
 
     def summarise_coefficients(self, rows: LinearFunctions, prob: float) -> pd.DataFrame:
@@ -122,36 +128,12 @@ class Estimates(ABC):
         return self.summarise(rows, prob)
 
     @abstractmethod
-    def population(self, rows: LinearFunctions, random: Population, prob: float) -> pd.DataFrame:
-        """Mean responses over some random terms.
-
-        A transformed response is also averaged over its residual.
-        """
-
-    @abstractmethod
-    def through(
-        self,
-        rows: LinearFunctions,
-        curves: Sequence[Curve],
-        prob: float,
-        random: Population | None = None,
-        offset: Floats | None = None,
-    ) -> pd.DataFrame:
-        """A row for each combination and, within it, each curve. `random` is as in `population`."""
-
-    @abstractmethod
-    def spread(self, rows: LinearFunctions, prob: float) -> tuple[Floats, Floats]:
+    def spread(self, rows: Means, prob: float) -> tuple[Floats, Floats]:
         """The SE of each combination, and half the width of its interval; NaN if it has none."""
 
     @abstractmethod
-    def compare(
-        self,
-        rows: LinearFunctions,
-        comparisons: Comparisons,
-        back: Transform | Curve | None,
-        prob: float,
-    ) -> pd.DataFrame:
-        """Contrasts of the combinations, after taking each through `back`."""
+    def compare(self, rows: Means, comparisons: Comparisons, prob: float) -> pd.DataFrame:
+        """Contrasts of the combinations."""
 
     @abstractmethod
     def observe(self, rows: LinearFunctions, new: NewRows, prob: float) -> pd.DataFrame:
@@ -162,8 +144,12 @@ class Estimates(ABC):
         """What became of the rows of a labelled table that rest on cells without data."""
 
     @abstractmethod
-    def differ(self, rows: LinearFunctions, pairs: Comparisons, prob: float) -> Bools:
+    def differ(self, rows: Means, pairs: Comparisons, prob: float) -> Bools:
         """Which of all the pairs within families have an interval that excludes zero."""
+
+    def default_adjustment(self, grid: Grid) -> str | None:
+        """A method for comparing these means, where the usual one would not hold its level."""
+        return None
 
     def pools(self, factors: Collection[str]) -> bool:
         """Whether a posterior pools these factors' levels, so that they need no adjustment."""

@@ -1,12 +1,11 @@
 """Linear combinations of the coefficients: what every mean, effect and prediction is."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import block_diag, csr_array, eye_array, hstack, vstack
-from scipy.special import expit
+from scipy.sparse import csr_array, hstack, vstack
 
 from bayesanova.arrays import Bools, Floats, Ints
 from bayesanova.design.design import Design
@@ -31,32 +30,19 @@ class Part(NamedTuple):
     weights: Sparse
 
 
-class Counted(NamedTuple):
-    """Shares of rows that are not extra zeros: averages, by `weights`, over a logit's `columns`."""
-
-    weights: Sparse
-    columns: Floats
-
-    def logs(self, params: Floats, some: Ints | slice = slice(None)) -> Floats:
-        """Shares × draws, from the family's parameters × draws."""
-        weights, used = pruned(self.weights[some])
-        logits = self.columns[used] @ params[-self.columns.shape[1] :]
-        return np.asarray(np.log(weights @ expit(-np.minimum(logits, 500))))
-
-
 @dataclass(frozen=True, eq=False)
 class LinearFunctions:
     """The rows of `mix @ basis`, kept apart so that an average that many rows share is held once.
 
     The first `seen` columns are laid out by `design.slices`. The rest are levels without data,
-    and `unseen` says which of them belong to each batch. Any `counted` shares come last, as logs.
+    and `unseen` says which of them belong to each batch, or `gaps` to each absorbed interaction.
     """
 
     mix: Sparse
     basis: Sparse
     seen: int
     unseen: Mapping[str, slice]
-    counted: Counted | None = None
+    gaps: Mapping[str, slice] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return int(self.mix.shape[0])
@@ -77,20 +63,20 @@ class LinearFunctions:
             bases.append(shares.T @ self.mix @ self.basis)
         return replace(self, mix=hstack(mixes, format="csr"), basis=vstack(bases, format="csr"))
 
-    def plus_counted(self, counted: Counted) -> "LinearFunctions":
-        """Each row plus the log of its own share."""
-        one = eye_array(len(self), format="csr")
-        mix, basis = hstack([self.mix, one], format="csr"), block_diag([self.basis, one], "csr")
-        return replace(self, mix=mix, basis=basis, counted=counted)
-
-    @property
-    def counted_basis(self) -> Sparse:
-        assert self.counted is not None
-        return self.basis[:, -self.counted.weights.shape[0] :]
+    def plus(self, use: Indicators, weights: Sparse) -> "LinearFunctions":
+        """Each row plus the row that `use` names of some further weights of the coefficients."""
+        weights = csr_array(weights)
+        weights.resize((weights.shape[0], self.basis.shape[1]))
+        mix = hstack([self.mix, sparse([use])], format="csr")
+        return replace(self, mix=mix, basis=vstack([self.basis, weights], format="csr"))
 
     def matrix(self) -> Sparse:
         """The weights of the coefficients."""
         return self.mix @ self.basis[:, : self.seen]
+
+    def at(self, coefficients: Floats) -> Floats:
+        """The rows' values, with the levels that have no data at zero."""
+        return np.asarray(self.mix @ (self.basis[:, : self.seen] @ coefficients))
 
     def unseen_weights(self, name: str) -> Sparse:
         """The weights of a batch's levels without data."""
@@ -100,24 +86,38 @@ class LinearFunctions:
         """Which rows rest on a level of this batch that has no data."""
         return np.asarray(abs(self.unseen_weights(name)).sum(axis=1) > _ROUNDING)
 
+    def in_gaps(self) -> Bools:
+        """Which rows rest on an empty cell of an interaction that has no coefficients."""
+        weights = self.mix @ self.basis[:, np.r_[0:0, *self.gaps.values()]]
+        return np.asarray(abs(weights).sum(axis=1) > _ROUNDING)
+
 
 def assemble(design: Design, parts: Sequence[Part]) -> LinearFunctions:
     """The sum of some parts, with at most one for each term."""
     width = design.coefficient_count
     unseen: dict[str, slice] = {}
-    columns = []
+    gaps: dict[str, slice] = {}
+    columns, parts = [], [_without_lost_levels(design, part) for part in parts]
     for term, _, weights in parts:
-        own = slice(0, 1) if term is None else design.slices[term.name]
+        own = slice(0, 1) if term is None else design.slices.get(term.name, slice(0, 0))
         extra = weights.shape[1] - (own.stop - own.start)
         columns.append(np.r_[own, width : width + extra][weights.indices])
         if term is not None and extra:
-            unseen[term.name] = slice(width, width + extra)
+            (unseen if own.stop else gaps)[term.name] = slice(width, width + extra)
             width += extra
     lengths = np.concatenate([[0], *(np.diff(part.weights.indptr) for part in parts)])
     data = np.concatenate([part.weights.data for part in parts])
     shape = (len(lengths) - 1, width)
     basis = csr_array((data, np.concatenate(columns), lengths.cumsum()), shape=shape)
-    return LinearFunctions(sparse([p.use for p in parts]), basis, design.coefficient_count, unseen)
+    mix = sparse([part.use for part in parts])
+    return LinearFunctions(mix, basis, design.coefficient_count, unseen, gaps)
+
+
+def _without_lost_levels(design: Design, part: Part) -> Part:
+    """Of an absorbed interaction, only the cells without data count."""
+    if part.term is None or part.term.name in design.slices:
+        return part
+    return part._replace(weights=part.weights[:, part.term.levels :])
 
 
 def direct(term: Term | None, use: Indicators) -> Part:
@@ -159,6 +159,8 @@ def at_rows(design: Design, new: NewRows, centred: bool) -> tuple[LinearFunction
             use = new.blocks[own.name].take(first)
             values = use.multipliers * block.multipliers if own.owner else block.values
             parts.append(direct(own, use._replace(values=values)))
+    lost = (own for term in design.terms for own in term.absorbed if own.name in new.blocks)
+    parts += [direct(term, new.blocks[term.name].take(first)) for term in lost]
     return assemble(design, parts), alike.codes
 
 

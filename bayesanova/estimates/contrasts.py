@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesanova.arguments import option
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Factor, Term
 from bayesanova.errors import AnovaError, listed
 from bayesanova.estimates import scales
+from bayesanova.estimates.averages import Means
 from bayesanova.estimates.base import Estimates, with_notes
 from bayesanova.estimates.categories import (
     by_category,
-    category_curves,
     category_notes,
     interleaved,
 )
@@ -41,8 +40,9 @@ from bayesanova.estimates.grid import (
     split_term,
 )
 from bayesanova.estimates.means import NO_ADJUSTMENT, averaging_notes
+from bayesanova.estimates.population import on_scale
 from bayesanova.estimates.scales import require_room
-from bayesanova.estimates.zeros import require_in_count_part, with_zeros, zeros_notes
+from bayesanova.estimates.zeros import compared_scale, require_in_count_part, zeros_notes
 from bayesanova.model.model import Model
 from bayesanova.notes import Note
 from bayesanova.tables.numbers import p_statement
@@ -57,7 +57,7 @@ class Request:
     control: Any
     custom: Custom | str | None
     adjust: str | None
-    scale: str
+    scale: str | None
     rope: float | tuple[float, float] | None
     prob: float
     slope: str | None
@@ -65,14 +65,15 @@ class Request:
 
 
 class _Question(NamedTuple):
-    """What is compared with what, and the ways from the link scale before and after comparing."""
+    """What is compared with what, as linear predictors and on the `scale` that is asked for."""
 
     estimates: Estimates
     grid: Grid
     rows: LinearFunctions
     comparisons: Comparisons
     index: pd.Index
-    back: scales.Transform | None
+    scale: str
+    parts: Sequence[Means]
     ratio: scales.Transform | None
     slope: str | None
     notes: list[Note]
@@ -83,28 +84,34 @@ def contrasts(
 ) -> pd.DataFrame:
     """See `Result.contrasts`."""
     asked = _ask(estimates, term, by, at, request)
-    estimates, grid, rows, comparisons, index, back, ratio, slope, own = asked
+    estimates, grid, rows, comparisons, index, scale, parts, ratio, slope, own = asked
     factors = [factor.name for factor in grid.term]
-    adjust, pooled = adjustment(request.adjust, comparisons.kind), estimates.pools(factors)
+    usual = None if comparisons.kind == "custom" else estimates.default_adjustment(grid)
+    adjust = adjustment(usual if request.adjust is None else request.adjust, comparisons.kind)
+    pooled = estimates.pools(factors)
     comparisons = replace(
         comparisons, adjust="none" if pooled else adjust, rope=_rope(request.rope, ratio)
     )
-    curves = category_curves(estimates.model, request.scale)
-    ways: Sequence[scales.Curve | scales.Transform | None] = curves if curves else [back]
-    tables = [estimates.compare(rows, comparisons, way, request.prob) for way in ways]
+    tables = [estimates.compare(part, comparisons, request.prob) for part in parts]
     table = scales.transformed(interleaved(tables), ratio)
-    table = table.set_axis(by_category(estimates.model, index, curves))
+    table = table.set_axis(by_category(estimates.model, index, len(parts)))
+    # A row's test sees neither slopes nor differences in the extra zeros.
+    is_tested = slope is None and compared_scale(estimates.nesting, grid) == "link"
     alpha = 1 - request.prob
     notes = [
         *own,
         *estimates.pooling_notes(factors),
         *[NO_ADJUSTMENT] * (pooled and request.adjust is not None and adjust != "none"),
         *estimates.gap_notes(rows.combined(comparisons.weights), tables[0].set_axis(index)),
-        *(() if slope else _unprotected_notes(estimates.design, grid, comparisons, test_p, alpha)),
+        *(
+            _unprotected_notes(estimates.design, grid, comparisons, test_p, alpha)
+            if is_tested
+            else ()
+        ),
         *_weight_notes(comparisons),
         *averaging_notes(estimates, grid, slope),
-        *_scale_notes(estimates.model, request.scale.casefold()),
-        *zeros_notes(estimates.model, request.scale),
+        *_scale_notes(estimates.model, scale),
+        *zeros_notes(estimates.model, scale),
     ]
     return with_notes(table, notes)
 
@@ -116,33 +123,30 @@ def contrast_draws(
     asked = _ask(estimates, term, by, at, request)
     posterior = with_draws(asked.estimates, "draws=True")
     weights = asked.comparisons.weights
-    if curves := category_curves(estimates.model, request.scale):
-        require_room(max(weights.shape) * len(curves), posterior.draw_count)
-        means = np.vstack(list(posterior.curve_draws(asked.rows, curves)))
-        draws = (weights @ means.reshape(len(asked.rows), -1)).reshape(-1, means.shape[1])
-    elif asked.back is None:
-        draws = posterior.draws(asked.rows.combined(weights))
-    else:
-        require_room(weights.shape[0], posterior.draw_count)
-        draws = weights @ asked.back(posterior.draws(asked.rows))
-    index = by_category(estimates.model, asked.index, curves)
-    return labelled_draws(posterior, asked.ratio(draws) if asked.ratio else draws, index)
+    require_room(weights.shape[0], posterior.draw_count)
+    draws = [
+        posterior.draws(part.combined(weights))
+        if isinstance(part, LinearFunctions)
+        else weights @ posterior.draws(part)
+        for part in asked.parts
+    ]
+    return labelled_draws(posterior, list(map(asked.ratio or np.asarray, draws)), asked.index)
 
 
 def _ask(estimates: Estimates, term: Names, by: Names, at: Settings, request: Request) -> _Question:
-    known = ("link", "response", "ratio", *scales.own_scales(estimates.model))
-    scale = option("scale", request.scale, known)
-    back = None if scale in ("link", "ratio") else scales.to_response(estimates.model)
-    ratio = scales.to_ratio(estimates.model) if scale == "ratio" else None
     term, slope = _term_and_slope(estimates.design, term, at, request.slope)
     estimates, grid = estimates.on_grid(term, by, at)
-    comparisons, names, notes = _comparisons(grid, request, "/" if ratio else "-")
+    usual = compared_scale(estimates.nesting, grid) if slope is None else "link"
+    scale = usual if request.scale is None else request.scale
+    scale = scales.mean_scale(estimates.model, scale, "ratio")
+    ratio = scales.to_ratio(estimates.model) if scale == "ratio" else None
+    is_linear = scale in ("link", "ratio") or scales.to_response(estimates.model) is None
+    comparisons, names, notes = _comparisons(estimates.design, grid, request, "/" if ratio else "-")
     require_in_count_part(estimates.design, [factor.name for factor in grid.term], scale)
     if slope is None:
         rows = marginal_means(estimates.nesting, grid, estimates.centred)
-        rows = with_zeros(estimates.nesting, grid, rows, scale)
     else:
-        if back is not None:
+        if not is_linear:
             raise AnovaError("Slopes are compared on the scale of the model. Leave scale out.")
         rows = marginal_slopes(estimates.nesting, grid, estimates.centred, slope)
         if abs(rows.combined(comparisons.weights).mix).max() <= 1e-12 * abs(rows.mix).max():
@@ -154,8 +158,9 @@ def _ask(estimates: Estimates, term: Names, by: Names, at: Settings, request: Re
         if request.slope is None:
             text += " To compare means, give it values with at=."
         notes.append(Note("slopes-compared", text))
-    index = grid.index(names, comparisons.first)
-    return _Question(estimates, grid, rows, comparisons, index, back, ratio, slope, notes)
+    parts, _, averaged = on_scale(estimates, grid, rows, "link" if is_linear else scale, True)
+    index, notes = grid.index(names, comparisons.first), [*notes, *averaged]
+    return _Question(estimates, grid, rows, comparisons, index, scale, parts, ratio, slope, notes)
 
 
 def _term_and_slope(
@@ -174,7 +179,9 @@ def _term_and_slope(
     return others, free[0]
 
 
-def _comparisons(grid: Grid, request: Request, sign: str) -> tuple[Comparisons, Factor, list[Note]]:
+def _comparisons(
+    design: Design, grid: Grid, request: Request, sign: str
+) -> tuple[Comparisons, Factor, list[Note]]:
     custom, control = request.custom, request.control
     poly = isinstance(custom, str) and custom.casefold() == "poly"
     if custom is not None and control is not None and not (poly and request.interaction):
@@ -189,7 +196,7 @@ def _comparisons(grid: Grid, request: Request, sign: str) -> tuple[Comparisons, 
         )
     notes: list[Note] = []
     if poly or request.interaction:
-        chosen, names, notes = factorial_contrasts(grid, poly, control, sign)
+        chosen, names, notes = factorial_contrasts(design, grid, poly, control, sign)
     elif custom is not None:
         chosen, names = planned(grid, custom_weights(grid, custom), list(map(str, custom)))
     else:
@@ -254,11 +261,11 @@ def _weight_notes(comparisons: Comparisons) -> list[Note]:
 def _scale_notes(model: Model, scale: str) -> list[Note]:
     link = model.family.link
     if scale not in ("link", "ratio") or scales.to_response(model) is None:
-        return [*scales.scale_notes(model, "response"), *category_notes(model, scale)]
+        return [*scales.scale_notes(model, scale), *category_notes(model, scale)]
     if scale == "ratio":
         text = f"Contrasts are {link.ratios or 'ratios'}: 1 is no difference."
     else:
         where = scales.link_scale(model)
-        text = f"Contrasts are on {where}; scale='response' takes the means back first."
+        text = f"Contrasts are on {where}; scale='response' gives differences of the means."
         text += " scale='ratio' gives ratios." * bool(link.ratios)
     return [Note("contrast-scale", text)]

@@ -1,6 +1,7 @@
 """What only a posterior gives: the draws of some means, and their ranks."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,12 +11,11 @@ from bayesanova.arguments import tail_of
 from bayesanova.arrays import Floats
 from bayesanova.errors import AnovaError
 from bayesanova.estimates.base import Estimates, with_notes
-from bayesanova.estimates.categories import by_category, category_curves
+from bayesanova.estimates.categories import by_category
 from bayesanova.estimates.grid import Names, Settings, marginal_means
 from bayesanova.estimates.means import averaging_notes
-from bayesanova.estimates.population import population_of
-from bayesanova.estimates.scales import INTERVAL_COLUMNS, mean_scale, require_room
-from bayesanova.estimates.zeros import with_zeros
+from bayesanova.estimates.population import on_scale
+from bayesanova.estimates.scales import INTERVAL_COLUMNS, mean_scale, require_room, with_one_number
 
 if TYPE_CHECKING:
     from bayesanova.estimates.from_posterior import PosteriorEstimates
@@ -29,10 +29,15 @@ def with_draws(estimates: Estimates, wanted: str) -> "PosteriorEstimates":
     return estimates
 
 
-def labelled_draws(estimates: "PosteriorEstimates", draws: Floats, index: pd.Index) -> Any:
-    """Rows × draws as a `DataArray`: chain, draw, and a dimension for each level of the index."""
+def labelled_draws(
+    estimates: "PosteriorEstimates", parts: Sequence[Floats], index: pd.Index
+) -> Any:
+    """Rows × draws, for each category if several, as a `DataArray` with the index's dimensions."""
     import xarray as xr
 
+    require_room(len(index) * len(parts), estimates.draw_count)
+    draws = np.stack(parts, axis=1).reshape(-1, estimates.draw_count)
+    index = by_category(estimates.model, index, len(parts))
     names = [f"{name}_level" if name in ("chain", "draw") else name for name in index.names]
     levels = [pd.factorize(index.get_level_values(k)) for k in range(index.nlevels)]
     chains = len(estimates.posterior.coefficients)
@@ -52,18 +57,10 @@ def mean_draws(estimates: Estimates, term: Names, by: Names, at: Settings, scale
     """`means` as a `DataArray` of draws."""
     estimates, grid = estimates.on_grid(term, by, at)
     posterior = with_draws(estimates, "draws=True")
-    back, is_population = mean_scale(estimates.model, scale)
     rows = marginal_means(estimates.nesting, grid, estimates.centred)
-    rows = with_zeros(estimates.nesting, grid, rows, scale)
-    random = population_of(estimates.model, grid, estimates.centred) if is_population else None
-    if curves := category_curves(estimates.model, scale):
-        require_room(len(rows) * len(curves), posterior.draw_count)
-        draws = np.vstack(list(posterior.curve_draws(rows, curves, random)))
-    elif random is not None:
-        draws = posterior.draws(rows, random)
-    else:
-        draws = posterior.draws(rows) if back is None else back(posterior.draws(rows))
-    return labelled_draws(posterior, draws, by_category(estimates.model, grid.index(), curves))
+    parts, back, _ = on_scale(estimates, grid, rows, mean_scale(estimates.model, scale))
+    draws = [(back or np.asarray)(posterior.draws(part)) for part in parts]
+    return labelled_draws(posterior, draws, grid.index())
 
 
 def ranks(
@@ -79,7 +76,8 @@ def ranks(
     asked, grid = estimates.on_grid(term, by, at)
     estimates = with_draws(asked, "ranks")
     rows = marginal_means(estimates.nesting, grid, estimates.centred)
-    draws = estimates.draws(with_zeros(estimates.nesting, grid, rows, "response"), thinned=True)
+    shown = on_scale(estimates, grid, rows, with_one_number(estimates.model, scale))
+    draws = estimates.draws(shown.parts[0], thinned=True)
     known = np.flatnonzero(~np.isnan(draws[:, 0]))
     columns = np.full((len(rows), 5), np.nan)
     for places in pd.Series(known).groupby(grid.families.codes[known]).indices.values():
@@ -96,5 +94,6 @@ def ranks(
         *estimates.pooling_notes([factor.name for factor in grid.term]),
         *estimates.gap_notes(rows, table),
         *averaging_notes(estimates, grid),
+        *shown.notes,
     ]
     return with_notes(table, notes)

@@ -13,6 +13,7 @@ from scipy.sparse import csr_array, kron
 
 from bayesanova import limits
 from bayesanova.arrays import Floats, Ints
+from bayesanova.design.design import Design
 from bayesanova.design.terms import Factor
 from bayesanova.errors import AnovaError, LimitError, listed
 from bayesanova.estimates.combinations import Sparse
@@ -27,12 +28,12 @@ _NUMBERED = re.compile(r"(\D*?)((?:(?<!\w)-)?(?:\d+\.?\d*|(?<!\w)\.\d+)(?:[eE][-
 
 
 def factorial_contrasts(
-    grid: Grid, poly: bool, control: Any, sign: str
+    design: Design, grid: Grid, poly: bool, control: Any, sign: str
 ) -> tuple[Comparisons, Factor, list[Note]]:
     """Every product of one contrast for each of the term's factors, their names, and notes.
 
-    A factor's contrasts are its trends if `poly` and its levels are numbers. Otherwise they are its
-    pairs, or its levels against the `control`.
+    A factor's contrasts are its trends if `poly` and its levels are numbers or, if no factor's
+    are, stand for some. Otherwise they are its pairs, or its levels against the `control`.
     """
     cells = grid.cells.take(grid.levels.block.representatives()).codes
     levels = [np.unique(cells[factor.name], return_inverse=True) for factor in grid.term]
@@ -43,9 +44,14 @@ def factorial_contrasts(
     values = [
         _numbers(f, own) if poly else None for f, (own, _) in zip(grid.term, levels, strict=True)
     ]
+    # Any labelled factor has codes, so those that a file calls nominal are the last resort.
+    for even_nominal in (False, True):
+        if poly and all(own is None for own in values):
+            pairs = zip(grid.term, levels, strict=True)
+            values = [_codes(design, f, own, even_nominal) for f, (own, _) in pairs]
     if poly and all(own is None for own in values):
         raise AnovaError(
-            f"custom='poly' needs levels that are numbers, and those of '{grid.levels.name}' are "
+            f"custom='poly' needs numbers or ordered levels, and those of '{grid.levels.name}' are "
             f"{listed(grid.term[0].labels)}. Recode them, or give the weights with custom=."
         )
     controls = _controls(grid, control)
@@ -100,6 +106,19 @@ def _numbers(factor: Factor, codes: Ints) -> Floats | None:
     values = np.array([float(match[2]) for match in matches])
     is_alike = len({(match[1], match[3]) for match in matches}) == 1
     return values if is_alike and len(set(values)) == len(codes) else None
+
+
+def _codes(design: Design, factor: Factor, codes: Ints, even_nominal: bool) -> Floats | None:
+    """The numbers under a file's value labels, or the places of ordered categories."""
+    column = design.source.columns[factor.column]
+    if factor.made_from or (column.is_nominal and not even_nominal):
+        return None
+    rows = np.flatnonzero(design.kept)[factor.block.representatives()[codes]]
+    cells = rows if column.codes is None else column.codes[rows]
+    values = np.asarray(column.values[cells], dtype=float)
+    if np.isnan(values).any() and column.ordered and not column.is_nominal:
+        values = cells.astype(float)
+    return values if np.isfinite(values).all() and len(set(values)) == len(codes) else None
 
 
 def _trend_notes(name: str, values: Floats, weights: Floats) -> list[Note]:

@@ -1,7 +1,7 @@
 """Estimates from posterior draws."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -12,17 +12,14 @@ from bayesanova.design.new_rows import NewRows, own_rows
 from bayesanova.design.terms import Term
 from bayesanova.errors import listed
 from bayesanova.estimates import shares
+from bayesanova.estimates.averages import Averages, Means, Scatter
 from bayesanova.estimates.base import Estimates, ParameterDraw, labels_of
 from bayesanova.estimates.combinations import LinearFunctions, Sparse, at_rows, pruned
 from bayesanova.estimates.comparisons import ADJUSTMENTS, Comparisons, adjustment, all_pairs
 from bayesanova.estimates.multiplicity import Stretch, many_differ, reaches
-from bayesanova.estimates.population import Population
 from bayesanova.estimates.scales import (
-    Curve,
-    Transform,
     affordable_draws,
     interval_table,
-    population_mean,
     require_room,
     row_runs,
 )
@@ -39,6 +36,13 @@ _VALUES_AT_ONCE = 2**16
 _MOST_SORTED_MEANS = 16
 
 
+def _cost(rows: Means) -> int:
+    """How many linear combinations would take as long as these rows."""
+    if isinstance(rows, LinearFunctions):
+        return len(rows)
+    return max(len(rows), len(rows.points) * (4 if rows.scatter and rows.curve.ends else 1))
+
+
 class PosteriorEstimates(Estimates):
     """Every estimate is computed draw by draw, and summarised by its median and quantiles.
 
@@ -46,6 +50,7 @@ class PosteriorEstimates(Estimates):
     """
 
     centred = True
+    points = 512
     most_lettered_pairs = 50_000
     held: tuple[Term, ...] = ()
 
@@ -111,15 +116,17 @@ class PosteriorEstimates(Estimates):
             sd, correlation = row_sds(self._residual_sd[draw]), [x[draw] for x in self._structure]
             yield ParameterDraw(eta, sd, self._params[:, draw], correlation)
 
-    def summarise(self, rows: LinearFunctions, prob: float) -> pd.DataFrame:
-        used = self._used(len(rows))
+    def point_estimates(self, rows: LinearFunctions) -> Floats:
+        return rows.at(self._coefficients.mean(axis=0))
+
+    def summarise(self, rows: Means, prob: float) -> pd.DataFrame:
+        used = self._used(_cost(rows))
         values = self._evaluator(rows, used)
         table = interval_table((values(run) for run in row_runs(len(rows), len(used))), prob)
-        if len(used) < len(self._coefficients) and rows.counted is None:
+        if len(used) < len(self._coefficients) and isinstance(rows, LinearFunctions):
             # The mean of all the draws costs one product, and beats the median of a few.
-            mean = self._coefficients.mean(axis=0)
-            table["estimate"] = rows.mix @ (rows.basis[:, : rows.seen] @ mean)
-        if (missing := self.missing(rows)).any():
+            table["estimate"] = self.point_estimates(rows)
+        if (missing := self._unknown(rows)).any():
             table.loc[missing] = np.nan
         return self._noted(table, used)
 
@@ -127,73 +134,15 @@ class PosteriorEstimates(Estimates):
     def draw_count(self) -> int:
         return len(self._coefficients)
 
-    def draws(
-        self,
-        rows: LinearFunctions,
-        random: Population | None = None,
-        thinned: bool = False,
-    ) -> Floats:
-        """Rows × draws: of the combinations or, given `random`, of their `population` means.
-
-        If `thinned`, a large table has only some of the draws.
-        """
-        used = self._used(len(rows)) if thinned else np.arange(self.draw_count)
+    def draws(self, rows: Means, thinned: bool = False) -> Floats:
+        """Rows × draws. If `thinned`, a large table has only some of the draws."""
+        used = self._used(_cost(rows)) if thinned else np.arange(self.draw_count)
         require_room(len(rows), len(used))
         draws = self._evaluator(rows, used)(slice(None))
-        if random is not None:
-            draws = population_mean(self.model, draws, self._variance_of(random, used))
-        draws[self.missing(rows)] = np.nan
+        draws[self._unknown(rows)] = np.nan
         return draws
 
-    def _variance_of(self, random: Population, used: Ints) -> Floats:
-        """Rows × draws of the variance that some random terms and any residual add."""
-        total = np.zeros((len(random.residual), len(used)))
-        if self.model.family.has_residual:
-            total += random.residual @ self._residual_sd[used].T ** 2
-        for effects, (sds, correlations) in self.spreads.items():
-            for (i, a), (j, b) in product(enumerate(effects.terms), repeat=2):
-                if (a, b) in random.products:
-                    covariance = sds[used, i] * sds[used, j] * correlations[used, i, j]
-                    total += np.outer(random.products[a, b], covariance)
-        return total
-
-    def population(self, rows: LinearFunctions, random: Population, prob: float) -> pd.DataFrame:
-        table = interval_table([self.draws(rows, random, thinned=True)], prob)
-        return self._noted(table, self._used(len(rows)))
-
-    def curve_draws(
-        self,
-        rows: LinearFunctions,
-        curves: Sequence[Curve],
-        random: Population | None = None,
-        offset: Floats | None = None,
-        used: Ints | None = None,
-    ) -> Iterator[Floats]:
-        """The draws of the rows of `through`, in pieces."""
-        used = np.arange(self.draw_count) if used is None else used
-        values, params = self._evaluator(rows, used), self._params[:, used]
-        shift = np.where(self.missing(rows), np.nan, 0.0 if offset is None else offset)
-        for run in row_runs(len(rows), len(used) * len(curves)):
-            eta, own = values(run) + shift[run, None], curves
-            if random:
-                variance = self._variance_of(random.take(run), used)
-                own = [curve.over(variance) for curve in curves]
-            yield np.stack([curve.at(eta, params) for curve in own], 1).reshape(-1, len(used))
-
-    def through(
-        self,
-        rows: LinearFunctions,
-        curves: Sequence[Curve],
-        prob: float,
-        random: Population | None = None,
-        offset: Floats | None = None,
-    ) -> pd.DataFrame:
-        # A mean over the population evaluates each curve dozens of times.
-        used = self._used(len(rows) * len(curves) * (40 if random else 1))
-        pieces = self.curve_draws(rows, curves, random, offset, used)
-        return self._noted(interval_table(pieces, prob), used)
-
-    def spread(self, rows: LinearFunctions, prob: float) -> tuple[Floats, Floats]:
+    def spread(self, rows: Means, prob: float) -> tuple[Floats, Floats]:
         draws = self.draws(rows, thinned=True)
         draws -= draws.mean(axis=1, keepdims=True)
         sds = draws.std(axis=1)
@@ -202,29 +151,23 @@ class PosteriorEstimates(Estimates):
         multiple = np.quantile(np.abs(draws[some]) / sds[some, None], prob) if len(some) else np.nan
         return sds, sds * multiple
 
-    def compare(
-        self,
-        rows: LinearFunctions,
-        comparisons: Comparisons,
-        back: Transform | Curve | None,
-        prob: float,
-    ) -> pd.DataFrame:
-        used = self._used(max(len(rows), len(comparisons)))
-        values = self._evaluator(rows, used)
-        if isinstance(back, Curve):
-            back = partial(back.at, params=self._params[:, used])
+    def compare(self, rows: Means, comparisons: Comparisons, prob: float) -> pd.DataFrame:
+        used = self._used(max(_cost(rows), len(comparisons)))
+        values, is_linear = self._evaluator(rows, used), isinstance(rows, LinearFunctions)
+        if not is_linear:
+            values = values(slice(None)).__getitem__
         method = adjustment(comparisons.adjust, comparisons.kind)
-        stretch, symmetric = Stretch(method, prob), self._is_symmetric and back is None
+        stretch, symmetric = Stretch(method, prob), self._is_symmetric and is_linear
         ends: list[Floats] = []
 
         def contrasts(some: Comparisons, is_family: bool) -> Iterator[Floats]:
-            if back is None:
-                missing = self.missing(rows.combined(some.weights))
+            if is_linear:
+                missing = self._unknown(rows.combined(some.weights))
             else:
-                missing = abs(some.weights) @ self.missing(rows) > 0
+                missing = abs(some.weights) @ self._unknown(rows) > 0
             for run in row_runs(len(some), len(used)):
                 weights, means = pruned(some.weights[run])
-                draws = weights @ (values(means) if back is None else back(values(means)))
+                draws = weights @ values(means)
                 draws[missing[run]] = np.nan
                 if method != "none":
                     ends.append(reaches(draws, symmetric, prob))
@@ -263,14 +206,15 @@ class PosteriorEstimates(Estimates):
         """Whether an unpooled contrast has a posterior much like a t distribution."""
         return self.model.family.has_residual
 
-    def differ(self, rows: LinearFunctions, pairs: Comparisons, prob: float) -> Bools:
+    def differ(self, rows: Means, pairs: Comparisons, prob: float) -> Bools:
         sizes = np.bincount(pairs.families)
         by_quantiles = not self._is_symmetric or pairs.adjust == "none" or sizes.max() == 2
         is_stepped = pairs.adjust not in ("none", "tukey")
-        if is_stepped or (by_quantiles and sizes.max() <= _MOST_SORTED_MEANS):
-            table = self.compare(rows, pairs, None, prob)
+        is_sorted = by_quantiles and sizes.max() <= _MOST_SORTED_MEANS
+        if is_stepped or is_sorted or isinstance(rows, Averages):
+            table = self.compare(rows, pairs, prob)
             return np.asarray((table["low"].to_numpy() > 0) | (table["high"].to_numpy() < 0))
-        values, known = self._evaluator(rows, self._used(len(rows))), ~self.missing(rows)
+        values, known = self._evaluator(rows, self._used(len(rows))), ~self._unknown(rows)
         assert pairs.second is not None
         differ = np.zeros(len(pairs), dtype=bool)
         differ[known[pairs.first] & known[pairs.second]] = np.concatenate(
@@ -285,7 +229,7 @@ class PosteriorEstimates(Estimates):
         used = self._used(len(rows))
         values, rng, family = self._evaluator(rows, used), self.rng("observe"), self.model.family
         sd, params = self._residual_sd[used].T, self._params[:, used]
-        missing = self.missing(rows)[:, None]
+        missing = self._unknown(rows)[:, None]
 
         def observations(run: slice) -> Floats:
             eta, size = values(run) + new.offset[run, None], new.size[run, None]
@@ -300,6 +244,11 @@ class PosteriorEstimates(Estimates):
     def missing(self, rows: LinearFunctions) -> Bools:
         """Which rows cannot be estimated. A hierarchical model has something to say of all."""
         return np.zeros(len(rows), dtype=bool)
+
+    def _unknown(self, rows: Means) -> Bools:
+        if isinstance(rows, Averages):
+            return np.asarray(abs(rows.weights) @ self._unknown(rows.points) > 0)
+        return self.missing(rows) | rows.in_gaps() if self.held else self.missing(rows)
 
     def pools(self, factors: Collection[str]) -> bool:
         asked, batches = set(factors), self.design.batches
@@ -316,7 +265,7 @@ class PosteriorEstimates(Estimates):
             yield Note("unpooled", f"Unpooled estimates: fixed terms are not shrunk{but}.")
 
     def gap_notes(self, rows: LinearFunctions, table: pd.DataFrame) -> list[Note]:
-        return [
+        notes = [
             Note(
                 "empty-cell-drawn",
                 f"'{name}' has cells without data, so for {listed(labels_of(table, lacking))} "
@@ -327,6 +276,14 @@ class PosteriorEstimates(Estimates):
             for name in rows.unseen
             if (lacking := rows.lacking(name)).any()
         ]
+        if not self.held and (lacking := rows.in_gaps()).any():
+            text = (
+                f"{listed(rows.gaps)} has cells without data and no df, so for "
+                f"{listed(labels_of(table, lacking))} it is taken to be zero. Those estimates rest "
+                "on the model as well as on the data."
+            )
+            notes.append(Note("empty-cell-drawn", text, serious=True))
+        return notes
 
     def _used(self, rows: int) -> Ints:
         """The draws that a table of this many rows is computed from, spread over the chains."""
@@ -344,8 +301,10 @@ class PosteriorEstimates(Estimates):
         table.attrs["notes"] = notes
         return table
 
-    def _evaluator(self, rows: LinearFunctions, used: Ints) -> Callable[[slice | Ints], Floats]:
+    def _evaluator(self, rows: Means, used: Ints) -> Callable[[slice | Ints], Floats]:
         """A function from some of the rows to their draws, as rows × draws."""
+        if isinstance(rows, Averages):
+            return self._averager(rows, used)
         seen = rows.basis[:, : rows.seen]
         filled = np.flatnonzero(np.diff(seen.indptr))
         mix, needed = pruned(rows.mix[:, filled])
@@ -354,8 +313,6 @@ class PosteriorEstimates(Estimates):
             (rows.basis[:, own], self._new_levels(self.design.term(name), own, used))
             for name, own in rows.unseen.items()
         ]
-        if rows.counted is not None:
-            new.append((rows.counted_basis, partial(rows.counted.logs, self._params[:, used])))
 
         def values(run: slice | Ints) -> Floats:
             total: Floats = mix[run] @ known
@@ -366,6 +323,34 @@ class PosteriorEstimates(Estimates):
             return total
 
         return values
+
+    def _averager(self, rows: Averages, used: Ints) -> Callable[[slice | Ints], Floats]:
+        eta, params = self._evaluator(rows.points, used), self._params[:, used]
+
+        def values(run: slice | Ints) -> Floats:
+            weights, points = pruned(rows.weights[run])
+            total, weights = np.zeros((weights.shape[0], len(used))), weights.T.tocsr()
+            for part in runs(len(points), _VALUES_AT_ONCE // len(used)):
+                some, (shares, means) = points[part], pruned(weights[part])
+                variance = self._variance(rows.scatter.take(some), used) if rows.scatter else 0.0
+                moved = eta(some) if rows.offset is None else eta(some) + rows.offset[some, None]
+                total[means] += shares.T @ rows.responses(moved, variance, params, some)
+            return total
+
+        return values
+
+    def _variance(self, scatter: Scatter, used: Ints) -> Floats:
+        """Points × draws of the variance about each, or one row if all have the same."""
+        weights, parts = list(scatter.residual.T), list(self._residual_sd[used].T ** 2)
+        if not self.model.family.has_residual:
+            weights, parts = [], []
+        for effects, (sds, correlations) in self.spreads.items():
+            for (i, a), (j, b) in product(enumerate(effects.terms), repeat=2):
+                if (a, b) in scatter.products:
+                    weights.append(scatter.products[a, b])
+                    parts.append(sds[used, i] * sds[used, j] * correlations[used, i, j])
+        matrix = np.column_stack(weights)
+        return np.asarray((matrix if np.ptp(matrix, axis=0).any() else matrix[:1]) @ parts)
 
     def _times_draws(self, weights: Sparse, used: Ints) -> Floats:
         weights, columns = pruned(weights)

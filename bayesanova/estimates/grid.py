@@ -23,7 +23,7 @@ from bayesanova.design.terms import INTERCEPT, Covariate, Factor, Product, Term,
 from bayesanova.errors import AnovaError, listed, unknown
 from bayesanova.estimates.combinations import LinearFunctions, Part, assemble, direct
 from bayesanova.io.table import spell_number
-from bayesanova.linalg.indicators import Indicators, constant, cross, renumber
+from bayesanova.linalg.indicators import Indicators, constant, cross, renumber, sparse
 
 type Names = str | Sequence[str] | None
 type Settings = Mapping[str, Any] | None
@@ -35,13 +35,15 @@ class Grid:
 
     A numeric column that the user named counts as a factor whose levels are its `numbers`.
 
-    cells: each row's level of every factor that is set, whether named or implied by nesting.
+    cells:    each row's level of every factor that is set, whether named or implied by nesting.
+    averaged: the variables that are set only so that a mean can be averaged over them.
     """
 
     cells: Cells
     term: tuple[Factor, ...]
     by: tuple[Factor, ...]
     numbers: Mapping[str, Floats]
+    averaged: frozenset[str] = frozenset()
 
     @cached_property
     def families(self) -> Indicators:
@@ -204,13 +206,15 @@ _IMAGINARY_STEP = 1e-100
 
 def marginal_means(nesting: Nesting, grid: Grid, centred: bool) -> LinearFunctions:
     """The linear predictor at each row of the grid. `centred` is as in `Estimates`."""
-    design = nesting.design
-    parts = held_parts(nesting, grid, [t for t in design.terms if _is_kept(t, grid)], centred)
-    return assemble(design, [direct(None, constant(grid.cells.count)), *parts])
+    parts = held_parts(nesting, grid, [t for t in nesting.terms if _is_kept(t, grid)], centred)
+    return assemble(nesting.design, [direct(None, constant(grid.cells.count)), *parts])
 
 
 def _is_kept(term: Term, grid: Grid) -> bool:
-    return not term.random or set(term.contrasts[0].factor_names) <= {*grid.cells.codes}
+    return (
+        not term.random
+        or set(term.contrasts[0].factor_names) <= {*grid.cells.codes} - grid.averaged
+    )
 
 
 def _by_contrast(term: Term, grid: Grid, values: Floats) -> list[tuple[Term, Floats]]:
@@ -225,22 +229,22 @@ def marginal_slopes(nesting: Nesting, grid: Grid, centred: bool, name: str) -> L
     """The derivative of `marginal_means` in a numeric column, or in a covariate such as log(x)."""
     design = nesting.design
     column, covariate = slope_variable(design, name)
-    held = cache(partial(_held_value, design, grid, nudged=column))
+    held = cache(partial(_held_value, nesting, grid, nudged=column))
     per = _IMAGINARY_STEP if covariate is None else held(covariate).imag
     if not np.all(per):
         raise AnovaError(f"'{name}' does not change with '{column}' here. Move it with at=.")
     parts = [direct(None, constant(grid.cells.count)._replace(values=np.zeros(grid.cells.count)))]
-    for term in design.terms:
+    for term in nesting.terms:
         if term.covariates and _is_kept(term, grid):
             values = _multipliers(term, grid, centred, held).imag / per
             parts += [averaged(nesting, grid.cells, *p) for p in _by_contrast(term, grid, values)]
     return assemble(design, parts)
 
 
-def left_out(design: Design, grid: Grid, centred: bool) -> dict[Term, Floats]:
+def left_out(nesting: Nesting, grid: Grid, centred: bool) -> dict[Term, Floats]:
     """The random terms that `marginal_means` sets to zero, with what each would multiply."""
-    held = cache(partial(_held_value, design, grid))
-    return {t: _multipliers(t, grid, centred, held) for t in design.terms if not _is_kept(t, grid)}
+    held = cache(partial(_held_value, nesting, grid))
+    return {t: _multipliers(t, grid, centred, held) for t in nesting.terms if not _is_kept(t, grid)}
 
 
 def held_parts(
@@ -250,7 +254,7 @@ def held_parts(
 
     With `slope_of`, it is their slope on that product of covariates.
     """
-    held = cache(partial(_held_value, nesting.design, grid))
+    held = cache(partial(_held_value, nesting, grid))
     return [
         averaged(nesting, grid.cells, *part)
         for term in terms
@@ -275,14 +279,8 @@ def _multipliers(
 def averaged(nesting: Nesting, cells: Cells, term: Term, values: Floats | None = None) -> Part:
     """A term averaged over those of its factors that `cells` does not set, times `values`."""
     factors = nesting.design.factors
-    usable = {*nesting.fixed, *cells.codes}
-    parents = {
-        name: [parent for parent in outer if parent in usable]
-        for name, outer in nesting.parents.items()
-        if name not in cells.codes
-    }
-    needed = lineage(term.factor_names, parents)
-    free = [name for name in needed if name not in cells.codes]
+    parents = nesting.unset(term.factor_names, cells)
+    needed, free = lineage(term.factor_names, parents), list(parents)
     outer = {parent for name in free for parent in parents[name]}
     # Factors that are not nested give each level equal weight, so their levels need not be listed.
     loose = [name for name in free if not parents[name] and name not in outer]
@@ -294,7 +292,7 @@ def averaged(nesting: Nesting, cells: Cells, term: Term, values: Floats | None =
     weight = np.ones(keys.levels)
     for name in free:
         if name not in loose:
-            table, origin = _expanded(nesting, table, name, parents[name])
+            table, origin = nesting.children(table, name, parents[name])
             key, weight = key[origin], (weight / np.bincount(origin))[origin]
 
     table = table.only(name for name in term.factor_names if name not in loose)
@@ -317,60 +315,34 @@ def averaged(nesting: Nesting, cells: Cells, term: Term, values: Floats | None =
     return Part(term, keys._replace(values=values), weights)
 
 
-def inflation_cells(nesting: Nesting, grid: Grid) -> tuple[Floats, Indicators]:
-    """The zero inflation's columns in the cells that each row averages, and their weights."""
-    design, table = nesting.design, grid.cells
-    assert design.inflation is not None
-    usable = {*nesting.fixed, *design.inflation.factors, *table.codes}
-    parents = {k: [p for p in outer if p in usable] for k, outer in nesting.parents.items()}
-    home: Ints = np.arange(table.count)
-    weight = np.ones(table.count)
-    for name in lineage(design.inflation.factors, parents):
-        if name not in table.codes:
-            table, origin = _expanded(nesting, table, name, parents[name])
-            home, weight = home[origin], (weight / np.bincount(origin))[origin]
-    values = {
-        name: np.broadcast_to(_held_value(design, grid, covariate), grid.cells.count)[home]
-        for name, covariate in design.inflation.covariates.items()
-    }
-    columns = design.inflation.at(table.count, table.codes, values)
-    return columns, Indicators(home, grid.cells.count, weight)
+def inflation_at(nesting: Nesting, grid: Grid) -> Floats | None:
+    """The columns of any zero inflation, on a grid that sets its factors."""
+    if (inflation := nesting.design.inflation) is None:
+        return None
+    values = {name: _held_value(nesting, grid, c) for name, c in inflation.covariates.items()}
+    return inflation.at(grid.cells.count, grid.cells.codes, values)
 
 
-def _expanded(nesting: Nesting, table: Cells, name: str, outer: list[str]) -> tuple[Cells, Ints]:
-    """Each cell repeated for the levels of `name` within it, and the cell that each came from."""
-    children = nesting.observed([*outer, name])
-    origin, child = table.matches(children)
-    # A combination of parents without data gets one level that was never seen.
-    childless = np.flatnonzero(np.bincount(origin, minlength=table.count) == 0)
-    invented = nesting.design.factors[name].levels + table.only(outer).groups().codes[childless]
-    origin = np.append(origin, childless)
-    codes = {**table.take(origin).codes, name: np.append(children.codes[name][child], invented)}
-    return Cells(len(origin), codes), origin
+def _held_value(nesting: Nesting, grid: Grid, covariate: Covariate, nudged: str = "") -> Floats:
+    """A covariate on each row of the grid, from its columns. One may take an imaginary step.
 
-
-def _held_value(design: Design, grid: Grid, covariate: Covariate, nudged: str = "") -> Floats:
-    """A covariate on each row of the grid, from its columns. One may take an imaginary step."""
-    columns: dict[str, Any] = {}
-    for column in covariate.expression.columns:
-        if column in design.factors:
-            # A dose that is also a factor follows that factor, and is averaged as it is.
-            factor = design.factors[column]
-            rows = factor.block.representatives()
-            doses = design.numbers(column)[rows]
-            level = grid.cells.codes.get(factor.name)
-            columns[column] = doses if level is None else doses[level][:, None]
-        elif column in grid.numbers:
-            columns[column] = grid.numbers[column][grid.cells.codes[column]][:, None]
-        else:
-            columns[column] = np.array(column_mean(design, column))
-    values: Floats = np.atleast_2d(covariate.expression.evaluate(columns)).mean(axis=1)
+    A column that is constant within a factor's levels follows the factor, and is averaged as it is.
+    """
+    own, codes = covariate.expression.columns, grid.cells.codes
+    carriers = {c: nesting.carriers(c, codes) for c in own if c not in grid.numbers}
+    names = [name for each in carriers.values() for name in each]
+    given = grid.cells.only(k for k in (*own, *lineage(names, nesting.parents)) if k in codes)
+    keys = given.groups()
+    cells, shares = nesting.expanded(given.take(keys.representatives()), names)
+    columns: dict[str, Any] = {c: nesting.carried(c, each, cells) for c, each in carriers.items()}
+    columns |= {c: grid.numbers[c][cells.codes[c]] for c in own if c in grid.numbers}
+    values = covariate.expression.evaluate(columns)
     if not np.isfinite(values).all():
         raise AnovaError(
             f"'{covariate.name}' has no finite value where its column is held. Choose another "
-            f"value, as in at={{'{covariate.expression.columns[0]}': ...}}."
+            f"value, as in at={{'{own[0]}': ...}}."
         )
     if nudged in columns:
         columns[nudged] = columns[nudged] + _IMAGINARY_STEP * 1j
-        values = np.atleast_2d(covariate.expression.evaluate(columns)).mean(axis=1)
-    return values
+        values = covariate.expression.evaluate(columns)
+    return np.asarray((sparse([shares]).T @ values)[keys.codes])

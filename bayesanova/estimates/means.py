@@ -14,8 +14,9 @@ from bayesanova.arrays import Floats, Ints
 from bayesanova.design.nesting import Cells, Nesting
 from bayesanova.design.terms import INTERCEPT, Term
 from bayesanova.errors import listed
+from bayesanova.estimates.averages import Means
 from bayesanova.estimates.base import Estimates, with_notes
-from bayesanova.estimates.categories import by_category, category_curves, category_notes
+from bayesanova.estimates.categories import by_category, category_notes, interleaved
 from bayesanova.estimates.combinations import LinearFunctions, assemble, direct, own_effects
 from bayesanova.estimates.comparisons import (
     ADJUSTMENTS,
@@ -38,7 +39,7 @@ from bayesanova.estimates.grid import (
     slope_variable,
 )
 from bayesanova.estimates.multiplicity import compact_letters
-from bayesanova.estimates.population import population_of
+from bayesanova.estimates.population import on_scale
 from bayesanova.estimates.scales import (
     INTERVAL_COLUMNS,
     link_scale,
@@ -48,7 +49,7 @@ from bayesanova.estimates.scales import (
     to_response,
     transformed,
 )
-from bayesanova.estimates.zeros import require_in_count_part, with_zeros, zeros_notes
+from bayesanova.estimates.zeros import compared_scale, require_in_count_part, zeros_notes
 from bayesanova.linalg.indicators import Indicators, constant, sparse
 from bayesanova.model.model import Model
 from bayesanova.notes import Note
@@ -77,47 +78,43 @@ def means(
     lettered: bool = True,
 ) -> pd.DataFrame:
     """See `Result.means`. Unless `lettered`, the letters are blank, and no time goes on pairs."""
-    curves = category_curves(estimates.model, scale)
-    back, is_population = mean_scale(estimates.model, scale)
-    method, direction = adjustment(adjust, "pairs"), _direction(sort)
+    model, scale = estimates.model, mean_scale(estimates.model, scale)
     estimates, grid = estimates.on_grid(term, by, at)
+    method = adjustment(estimates.default_adjustment(grid) if adjust is None else adjust, "pairs")
+    direction = _direction(sort)
     rows = marginal_means(estimates.nesting, grid, estimates.centred)
-    rows = with_zeros(estimates.nesting, grid, rows, scale)
-    table = estimates.summarise(rows, prob)
+    shown = on_scale(estimates, grid, rows, scale)
+    tables = [transformed(estimates.summarise(part, prob), shown.back) for part in shown.parts]
     factors, families = [factor.name for factor in grid.term], grid.families.codes
     pooled = estimates.pools(factors)
     is_ignored = pooled and adjust is not None and method != "none"
     method = "none" if pooled else method
-    keys = (direction or 1) * table["estimate"].to_numpy()
+    # Letters come from the contrasts that `contrasts` gives by default.
+    compared = rows if compared_scale(estimates.nesting, grid) == "link" else shown.parts[0]
+    each = len(tables)
+    keys = (direction or 1) * sum((k + 1) * t["estimate"].to_numpy() for k, t in enumerate(tables))
     letters, notes = np.full(len(rows), "", dtype=object), list[Note]()
     if lettered:
-        letters, notes = _letters(estimates, rows, keys, families, method, prob)
-    notes += estimates.gap_notes(rows, table.set_axis(grid.index()))
-    random = population_of(estimates.model, grid, estimates.centred) if is_population else None
-    if curves:
-        table = estimates.through(rows, curves, prob, random)
-    elif random is not None:
-        table = estimates.population(rows, random, prob)
-    else:
-        table = transformed(table, back)
-    each = max(len(curves), 1)
-    index = by_category(estimates.model, grid.index(), curves)
-    table = _with_walds_df(table, estimates.model)
-    table = table.assign(letters=letters.repeat(each)).set_axis(index)
-    figures = _figures(estimates, rows, families, prob)
+        letters, notes = _letters(estimates, compared, keys, families, method, prob)
+    notes += estimates.gap_notes(rows, tables[0].set_axis(grid.index()))
+    table = _with_walds_df(interleaved(tables), model).assign(letters=letters.repeat(each))
+    table = table.set_axis(by_category(model, grid.index(), each))
+    figures = _figures(estimates, compared, families, prob)
+    is_apart = isinstance(compared, LinearFunctions) and to_response(model) is not None
+    where = f", on {link_scale(model)}" * is_apart
     table.attrs |= {name: float(np.mean(values)) for name, values in figures.items()}
     notes = [
-        *_figure_notes(estimates.model, figures, method if letters.any() else None, prob),
+        *_figure_notes(figures, where, method if letters.any() else None, prob),
         *estimates.pooling_notes(factors),
         *[NO_ADJUSTMENT] * is_ignored,
         *notes,
         *averaging_notes(estimates, grid),
-        *scale_notes(estimates.model, scale),
-        *category_notes(estimates.model, scale),
-        *zeros_notes(estimates.model, scale),
+        *shown.notes,
+        *scale_notes(model, scale),
+        *category_notes(model, scale),
+        *zeros_notes(model, scale),
     ]
     if direction:
-        keys = keys if each > 1 else direction * table["estimate"].to_numpy()
         table = table.iloc[np.lexsort((keys.repeat(each), families.repeat(each)))]
     return with_notes(table, notes)
 
@@ -139,7 +136,7 @@ def _direction(sort: bool | str) -> int:
 
 def _letters(
     estimates: Estimates,
-    rows: LinearFunctions,
+    rows: Means,
     keys: Floats,
     families: Ints,
     method: str,
@@ -163,9 +160,7 @@ def _letters(
     return letters, []
 
 
-def _figures(
-    estimates: Estimates, rows: LinearFunctions, families: Ints, prob: float
-) -> dict[str, Floats]:
+def _figures(estimates: Estimates, rows: Means, families: Ints, prob: float) -> dict[str, Floats]:
     """The `sed` and `lsd` of the pairs that can be compared, and the residual `cv`."""
     pairs = some_pairs(families, _MOST_SPREAD_PAIRS, estimates.rng("pairs"))
     if not pairs.shape[0]:
@@ -182,7 +177,7 @@ def _figures(
 
 
 def _figure_notes(
-    model: Model, figures: dict[str, Floats], method: str | None, prob: float
+    figures: dict[str, Floats], where: str, method: str | None, prob: float
 ) -> list[Note]:
     if not figures:
         return []
@@ -195,9 +190,7 @@ def _figure_notes(
         )
 
     level = f"{100 * (1 - prob):.3g}%"
-    text = f"SED = {spelt(figures['sed'])}, LSD at {level} = {spelt(figures['lsd'])}"
-    if to_response(model) is not None:
-        text += f", on {link_scale(model)}"
+    text = f"SED = {spelt(figures['sed'])}, LSD at {level} = {spelt(figures['lsd'])}{where}"
     text += f", CV = {number(figures['cv'][0])}%." if "cv" in figures else "."
     if method is not None:
         by = ADJUSTMENTS[method].partition(" (")[0] or "the LSD"
@@ -214,7 +207,7 @@ def slopes(estimates: Estimates, name: str, by: Names, at: Settings, prob: float
     rows = marginal_slopes(nesting, grid, estimates.centred, name)
     each = np.arange(len(rows))
     singly = Comparisons("custom", sparse([Indicators(each, len(rows))]), each, each, adjust="none")
-    table = estimates.compare(rows, singly, None, prob)
+    table = estimates.compare(rows, singly, prob)
     table = table.set_axis(grid.index() if apart else pd.Index([name], name="covariate"))
     notes = [*estimates.pooling_notes(apart), *estimates.gap_notes(rows, table)]
     model, column = estimates.model, slope_variable(estimates.design, name)[0]
@@ -298,7 +291,7 @@ def coefficients(estimates: Estimates, prob: float) -> pd.DataFrame:
     slopes = [frozenset(), *(frozenset(term.covariates) for term in design.covariate_terms)]
     is_intercept = (np.arange(len(names)) == 0).astype(np.float64)
     parts = [direct(None, constant(len(names))._replace(values=is_intercept))]
-    for term in design.terms:
+    for term in estimates.nesting.terms:
         if not term.random:
             weights = {frozenset(p): weight for p, weight in term.expansion(estimates.centred)}
             values = np.array([weights.get(own, 0.0) for own in slopes])
@@ -332,8 +325,9 @@ def _deviations(nesting: Nesting, term: Term, centred: bool) -> LinearFunctions:
     # Any other term's share of the means is swept out below, so it need not be added.
     finer = [
         other
-        for other in design.batches
-        if not other.random
+        for other in nesting.terms
+        if other.is_batch
+        and not other.random
         and any(set(product) >= set(term.covariates) for product, _ in other.expansion(centred))
         and set(term.factor_names) <= _set_by(nesting, other)
     ]

@@ -1,9 +1,11 @@
 """Fitted values, residuals, predictions and simulations, aligned with the user's rows."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import eye_array
 
 from bayesanova import limits
 from bayesanova.arguments import whole_number
@@ -13,15 +15,13 @@ from bayesanova.design.frequencies import stand_ins
 from bayesanova.design.new_rows import NewRows, own_rows, read_new_rows
 from bayesanova.errors import LimitError
 from bayesanova.estimates import scales
+from bayesanova.estimates.averages import Averages
 from bayesanova.estimates.base import Estimates, with_notes
-from bayesanova.estimates.categories import (
-    as_given,
-    by_category,
-    category_curves,
-    category_notes,
-)
+from bayesanova.estimates.categories import as_given, by_category, category_notes, interleaved
 from bayesanova.estimates.combinations import at_rows
-from bayesanova.estimates.zeros import rows_with_zeros, zeros_notes
+from bayesanova.estimates.curves import response_curves
+from bayesanova.estimates.zeros import zeros_notes
+from bayesanova.linalg.indicators import by_value, cross
 from bayesanova.model.model import Model
 from bayesanova.notes import Note
 
@@ -31,8 +31,7 @@ def fitted(estimates: Estimates, scale: str) -> pd.Series:
     design = estimates.design
     back = scales.to_response(estimates.model, scale)
     values = estimates.eta if back is None else back(estimates.eta)
-    # For these the mean is not the inverse of the link.
-    if category_curves(estimates.model, scale) or (back and design.inflation):
+    if back is not None and _has_own_curve(estimates.model):
         values = estimates.model.family.mean(estimates.eta, estimates.noise[1])
         values = (scales.untransform(estimates.model) or np.asarray)(values)
     values = _aligned(values, design.kept)[_stand_ins(design)]
@@ -66,19 +65,25 @@ def predict(
     new = own_rows(design) if data is None else read_new_rows(design, data, new_levels, observation)
     rows, places = at_rows(design, new, estimates.centred)
     model = estimates.model
-    back = scales.to_response(model, scale)
-    curves = [] if observation else category_curves(model, scale)
+    back, each = scales.to_response(model, scale), 1
     if observation:
         table = estimates.observe(rows.take(places), new, prob)
         table = scales.transformed(table, _observation_scale(model, scale))
-    elif curves:
+    elif back is not None and _has_own_curve(model):
         # Rows that are alike are worked out once.
-        pairs, alike = np.unique(np.column_stack([places, new.offset]), axis=0, return_inverse=True)
-        distinct = rows.take(pairs[:, 0].astype(np.intp))
-        table = estimates.through(distinct, curves, prob, offset=pairs[:, 1])
-        table = table.take((alike[:, None] * len(curves) + np.arange(len(curves))).ravel())
+        inflation = () if new.inflation is None else new.inflation.T
+        alike = cross([by_value(column) for column in (places, new.offset, *inflation)])
+        first, curves = alike.representatives(), response_curves(model, scale)
+        means = Averages(
+            rows.take(places[first]),
+            eye_array(len(first), format="csr"),
+            curves[0],
+            inflation=None if new.inflation is None else new.inflation[first],
+            offset=new.offset[first],
+        )
+        tables = [estimates.summarise(replace(means, curve=curve), prob) for curve in curves]
+        table, each = interleaved([own.take(alike.codes) for own in tables]), len(curves)
     else:
-        rows, places = rows_with_zeros(rows, places, new.inflation, scale)
         table = estimates.summarise(rows, prob).take(places)
         table[scales.INTERVAL_COLUMNS] += new.offset[:, None]
         table = scales.transformed(table, back)
@@ -86,18 +91,23 @@ def predict(
     if data is None:
         wide = _once(design, wide.iloc[_stand_ins(design)].set_axis(wide.index))
     values = wide.to_numpy().reshape(-1, table.shape[1])
-    aligned = pd.DataFrame(values, by_category(model, wide.index, curves), table.columns)
+    aligned = pd.DataFrame(values, by_category(model, wide.index, each), table.columns)
     aligned.attrs = table.attrs
     notes = [
         *estimates.pooling_notes(),
         *_incomplete_notes(design, new, is_own=data is None),
-        *_row_notes(design, new, table[:: len(curves) or 1]),
+        *_row_notes(design, new, table[::each]),
         *(_marginal_notes(design) if observation else ()),
         *scales.scale_notes(model, scale),
         *category_notes(model, scale, observation),
         *(() if observation else zeros_notes(model, scale)),
     ]
     return with_notes(aligned, notes)
+
+
+def _has_own_curve(model: Model) -> bool:
+    """Whether the mean is something other than the inverse of the link."""
+    return model.family.is_ordered or model.design.inflation is not None
 
 
 def _observation_scale(model: Model, scale: str) -> scales.Transform | None:

@@ -1,7 +1,7 @@
 """The intervals of a table, and the way back from the linear predictor to the response."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,24 +18,6 @@ from bayesanova.notes import Note
 type Transform = Callable[[Any], Any]
 
 INTERVAL_COLUMNS = ["estimate", "low", "high"]
-# The trapezoid rule on a normal curve, which unlike Gauss-Hermite stays close for a steep logit.
-_NODES = np.linspace(-8, 8, 49)
-
-
-class Curve(NamedTuple):
-    """A function of eta and of the family's parameters, whose values lie between two ends."""
-
-    at: Callable[..., Any]
-    low: float
-    high: float
-
-    def over(self, variance: Any) -> "Curve":
-        """Its mean when normal effects of this variance are added to eta."""
-
-        def mean(eta: Any, params: Any) -> Any:
-            return _normal_mean(lambda moved: self.at(moved, params), eta, variance)
-
-        return self._replace(at=mean)
 
 
 def untransform(model: Model) -> Transform | None:
@@ -47,8 +29,12 @@ def untransform(model: Model) -> Transform | None:
 
 
 def own_scales(model: Model) -> tuple[str, ...]:
-    """The scales that only this response has; see `categories.py`."""
+    """The scales that only this response has."""
     return ("score",) if model.design.observed.categories else ()
+
+
+def is_score(scale: str) -> bool:
+    return scale.casefold().endswith("score")
 
 
 def to_response(model: Model, scale: str = "response") -> Transform | None:
@@ -66,32 +52,23 @@ def to_response(model: Model, scale: str = "response") -> Transform | None:
     return back
 
 
-def mean_scale(model: Model, scale: str) -> tuple[Transform | None, bool]:
-    """`to_response` for means, and whether they are over the population of random effects."""
-    chosen = option("scale", scale, ("response", "link", "population", *own_scales(model)))
-    return to_response(model, chosen.replace("population", "response")), _is_population(
-        model, scale
-    )
+def mean_scale(model: Model, scale: str, *others: str) -> str:
+    """The scale of some means, if it is known or among `others`."""
+    own = [prefix + name for name in own_scales(model) for prefix in ("", "typical_")]
+    return option("scale", scale, ("response", "link", "typical", "population", *own, *others))
 
 
-def _is_population(model: Model, scale: str) -> bool:
-    """Whether means over the random effects are asked for, and differ from a typical unit's."""
-    return scale.casefold() == "population" and to_response(model) is not None
+def with_one_number(model: Model, scale: str) -> str:
+    """The `mean_scale`, with the mean score in place of each category's probability."""
+    if (scale := mean_scale(model, scale)) == "link" or not model.family.is_ordered:
+        return scale
+    return "typical_score" if scale.startswith("typical") else "score"
 
 
-def population_mean(model: Model, eta: Floats, variance: Floats) -> Floats:
-    """The mean response when normal effects of this variance are added to the linear predictor."""
-    back = to_response(model)
-    assert back is not None
-    if model.family.link is LOG:
-        return np.asarray(back(eta + variance / 2))
-    return _normal_mean(back, eta, variance)
-
-
-def _normal_mean(back: Transform, eta: Floats, variance: Floats) -> Floats:
-    sd, weights = np.sqrt(np.maximum(variance, 0.0)), np.exp(-(_NODES**2) / 2)
-    total = sum(weight * back(eta + z * sd) for z, weight in zip(_NODES, weights, strict=True))
-    return np.asarray(total / weights.sum())
+def is_population(model: Model, scale: str) -> bool:
+    """Whether means are averaged on the response scale. Under a link they are by default."""
+    is_default = scale in ("response", *own_scales(model)) and not model.family.has_residual
+    return is_default or (scale == "population" and to_response(model) is not None)
 
 
 def to_ratio(model: Model) -> Transform:
@@ -107,7 +84,7 @@ def to_ratio(model: Model) -> Transform:
     )
 
 
-def slope(back: Transform, at: Floats, se: Floats) -> Floats:
+def _slope(back: Transform, at: Floats, se: Floats) -> Floats:
     """The derivative of `back`, for the delta method."""
     step = np.where(se > 0, np.minimum(se, 1 + np.abs(at)), 1.0) * 1e-4
     with np.errstate(over="ignore", invalid="ignore"):
@@ -122,7 +99,7 @@ def transformed(table: pd.DataFrame, back: Transform | None) -> pd.DataFrame:
         changed = {name: back(table[name].to_numpy()) for name in INTERVAL_COLUMNS}
     if "se" in table:
         se = table["se"].to_numpy()
-        changed["se"] = se * slope(back, table["estimate"].to_numpy(), se)
+        changed["se"] = se * _slope(back, table["estimate"].to_numpy(), se)
     return table.assign(**changed)
 
 
@@ -136,9 +113,8 @@ def link_scale(model: Model) -> str:
 def scale_notes(model: Model, scale: str) -> list[Note]:
     """What a transformed response means for estimates on the response scale."""
     response = model.design.observed
-    if _is_population(model, scale):
-        text = "Means are over the population of random effects, not those of a typical unit."
-        return [Note("population-means", text)]
+    if scale == "population" and to_response(model) is not None:
+        return []
     transforms = response.expression.kind != "column" and len(response.expression.columns) == 1
     transforms &= not response.categories
     if scale.casefold() == "link" or not transforms or model.family.has_trials:

@@ -1,52 +1,43 @@
-"""Means that include the extra zeros of a zero-inflated count.
-
-Such a mean is exp(eta) times the share of rows that are not extra zeros. With the log of that share
-added to eta, every table and contrast treats it as it does any mean under a log link.
-"""
+"""Means that include the extra zeros of a zero-inflated count."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from bayesanova.arrays import Floats, Ints
 from bayesanova.design.design import Design
 from bayesanova.design.nesting import Nesting
 from bayesanova.design.terms import lies_within
 from bayesanova.errors import AnovaError, listed
-from bayesanova.estimates.combinations import Counted, LinearFunctions
-from bayesanova.estimates.grid import Grid, inflation_cells
-from bayesanova.linalg.indicators import Indicators, cross, sparse
+from bayesanova.estimates.grid import Grid, inflation_at
+from bayesanova.linalg.indicators import Indicators, sparse
 from bayesanova.model.model import Model
 from bayesanova.notes import Note
 
 
 def _is_whole(scale: str) -> bool:
-    return str(scale).casefold() in ("response", "population")
+    return scale.casefold() not in ("link", "ratio")
 
 
-def with_zeros(nesting: Nesting, grid: Grid, rows: LinearFunctions, scale: str) -> LinearFunctions:
-    """The means at a grid, with any extra zeros if the `scale` includes them."""
-    if nesting.design.inflation is None or not _is_whole(scale):
-        return rows
-    columns, homes = inflation_cells(nesting, grid)
-    distinct, codes = np.unique(columns, axis=0, return_inverse=True)
-    weights = csr_array((homes.multipliers, (homes.codes, codes)), shape=(len(rows), len(distinct)))
-    return rows.plus_counted(Counted(weights, distinct))
+def over_zeros(nesting: Nesting, grid: Grid) -> tuple[Grid, Indicators]:
+    """A grid split by the factors on which any extra zeros depend, and the parts' shares."""
+    inflation = nesting.design.inflation
+    cells, shares = nesting.expanded(grid.cells, inflation.factors if inflation else ())
+    return replace(grid, cells=cells), shares
 
 
-def rows_with_zeros(
-    rows: LinearFunctions, places: Ints, inflation: Floats | None, scale: str
-) -> tuple[LinearFunctions, Ints]:
-    """As `with_zeros`, for the result of `at_rows` and the `inflation` of the same new rows."""
-    if inflation is None or not _is_whole(scale):
-        return rows, places
-    distinct, codes = np.unique(inflation, axis=0, return_inverse=True)
-    own = Indicators(codes, len(distinct))
-    alike = cross([Indicators(places, len(rows)), own])
-    first = alike.representatives()
-    counted = Counted(sparse([own.take(first)]), distinct)
-    return rows.take(places[first]).plus_counted(counted), alike.codes
+def compared_scale(nesting: Nesting, grid: Grid) -> str:
+    """The scale of letters, and by default of contrasts.
+
+    It is the model's, unless the means differ in their extra zeros, which that scale cannot see.
+    """
+    if (inflation := nesting.design.inflation) is None:
+        return "link"
+    points, shares = over_zeros(nesting, grid)
+    columns = sparse([shares]).T @ (inflation_at(nesting, points) - inflation.matrix.mean(axis=0))
+    others = columns[grid.families.representatives()[grid.families.codes]]
+    differ = np.abs(columns - others)[:, 1:] > 1e-6 * inflation.matrix.std(axis=0)[1:]
+    return "response" if differ.any() else "link"
 
 
 def require_in_count_part(design: Design, columns: Collection[str], scale: str) -> None:

@@ -65,11 +65,11 @@ def test_probabilities_and_their_errors_are_those_of_a_direct_fit():
         assert_allclose(found["se"] ** 2, np.diag(slopes @ covariance @ slopes.T), rtol=5e-3)
 
 
-@pytest.mark.parametrize("scale", ["response", "population"])
+@pytest.mark.parametrize("scale", ["typical", "response"])
 def test_a_draw_of_the_means_follows_from_that_of_the_parameters(fit, scale):
     eta = float(fit.means("t", scale="link", pooled=True, draws=True)[1, 7, 2])
     cuts = np.sort([0, *fit.posterior.extras["threshold"][1, 7]])
-    sd = fit.posterior.sigma[1, 7, fit.design.row_names.index("g")] * (scale == "population")
+    sd = fit.posterior.sigma[1, 7, fit.design.row_names.index("g")] * (scale == "response")
     mean = integrate.quad_vec(lambda z: stats.norm.pdf(z) * chances(eta + sd * z, cuts), -9, 9)[0]
     draws = fit.means("t", scale=scale, pooled=True, draws=True)
     assert_allclose(draws.sel(t="t2")[1, 7], mean, rtol=1e-6)

@@ -35,7 +35,8 @@ def between(data, groups):
 def test_means_use_only_the_cells_that_can_exist(controls, analysis):
     data = trial(CONTROLS[controls])
     options, error = ({"seed": 1}, 0.1) if analysis is ba.anova else ({}, 1e-8)
-    result = analysis("y ~ t * dose + (1 | block)", data, **options)
+    named = "ctl" if controls == "dose 0 shared" else None
+    result = analysis("y ~ t * dose + (1 | block)", data, untreated=named, **options)
     assert not {"confounded", "empty-cells"} & {note.code for note in result.notes}
     doses = data[data.t != "ctl"] if controls == "dose 0 shared" else data
     for term, rows in (("t", data), ("dose", doses), ("t:dose", data)):

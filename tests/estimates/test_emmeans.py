@@ -101,7 +101,8 @@ def test_a_transformed_response(breaks):
 def test_a_link():
     # emmeans(glm(breaks ~ wool + tension, poisson, warpbreaks), "tension", type = "response")
     data = ba.datasets.load("warpbreaks")
-    means = ba.mixed_model("breaks ~ wool + tension", data, family="poisson").means("tension")
+    fit = ba.mixed_model("breaks ~ wool + tension", data, family="poisson")
+    means = fit.means("tension", scale="typical")
     expected = [36.196735, 1.4175612, np.inf, 33.522320, 39.084516]
     assert means.loc["low", INTERVAL].tolist() == close(expected)
 

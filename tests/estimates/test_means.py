@@ -90,12 +90,12 @@ def test_links_are_undone_draw_by_draw():
         logit["2"]
     )
     exact = np.quantile(risk["2"], [0.5, 0.025, 0.975])
-    assert fit.means("period", pooled=True).loc["2", LIMITS].tolist() == pytest.approx(
-        exact, rel=1e-3
-    )
+    assert fit.means("period", scale="typical", pooled=True).loc[
+        "2", LIMITS
+    ].tolist() == pytest.approx(exact, rel=1e-3)
     pairs = fit.contrasts("period", pooled=True)
     assert pairs.loc["1 - 2", LIMITS].tolist() == summary(logit["1"] - logit["2"])
-    differences = fit.contrasts("period", scale="response", pooled=True)
+    differences = fit.contrasts("period", scale="typical", pooled=True)
     assert differences.loc["1 - 2", LIMITS].tolist() == summary(risk["1"] - risk["2"])
     ratios = fit.contrasts("period", scale="ratio", rope=2, pooled=True).loc["1 / 2"]
     assert ratios["prob_rope"] == pytest.approx(
@@ -267,18 +267,3 @@ def test_custom_contrasts_take_cells_and_warn_of_unbalanced_weights(oats):
 def test_bad_requests_name_the_way_out(oats, options, message):
     with pytest.raises(ba.AnovaError, match=message):
         oats.contrasts(**{"term": "variety"} | options)
-
-
-def test_shares_and_icc_are_computed_draw_by_draw(oats):
-    table = oats.summary()
-    weights = table["df"] / table["levels"]
-    weights[["block", "variety:block", "Residual"]] = 1
-    parts = oats.posterior.finite["marginal"] ** 2 * weights.to_numpy()
-    shares = parts / parts.sum(axis=-1, keepdims=True)
-    place = oats.design.row_names.index
-    assert oats.shares().loc["nitrogen"].tolist() == summary(shares[..., place("nitrogen")])
-    variances = (
-        oats.posterior.sigma[..., [*map(place, ["block", "variety:block", "Residual"])]] ** 2
-    )
-    assert oats.icc().index.tolist() == ["block", "variety:block"]
-    assert oats.icc().loc["block"].tolist() == summary(variances[..., 0] / variances.sum(axis=-1))

@@ -119,7 +119,7 @@ def test_trends_follow_the_numbers_in_the_labels_and_not_their_order():
         (LINES, lambda f: f.slopes("drug"), "is a factor"),
         (LINES, lambda f: f.slopes("agee"), "Did you mean 'age'"),
         ("y ~ drug + age", lambda f: f.contrasts("drug:age"), "same at every level"),
-        (LINES, lambda f: f.contrasts("drug", custom="poly"), "levels that are numbers"),
+        (LINES, lambda f: f.contrasts("drug", custom="poly"), "numbers or ordered levels"),
         (LINES, lambda f: f.contrasts("drug", interaction=True), "such as 'a:b'"),
         (STAGES, lambda f: f.contrasts("stage:diet", custom="poly"), "for one factor"),
         (LINES, lambda f: f.means("drug", draws=True), "needs a posterior"),
@@ -181,7 +181,7 @@ def test_population_means_integrate_over_the_random_effects():
         integrate.quad(lambda u, eta=eta: special.expit(eta + u) * normal.pdf(u), -20, 20)[0]
         for eta in fit.means("drug", scale="link")["estimate"]
     ]
-    assert_allclose(fit.means("drug", scale="population")["estimate"], expected, rtol=1e-7)
+    assert_allclose(fit.means("drug")["estimate"], expected, rtol=1e-7)
 
 
 def test_a_population_mean_counts_slopes_and_the_residual_of_a_logged_response():
@@ -207,16 +207,16 @@ def test_a_population_mean_has_the_variances_of_its_own_conditions(bar):
     data = TRIAL.assign(y=np.exp(TRIAL.y / TRIAL.y.std()))
     fit = ba.mixed_model(f"log(y) ~ drug + diet + {bar}", data, sigma_by="drug")
 
-    def variance(term):
-        ratio = fit.means(term, scale="population")["estimate"] / fit.means(term)["estimate"]
-        return 2 * np.log(ratio.to_numpy())
-
-    noise, shares = fit.variances.iloc[-3:].to_numpy(), data.groupby("drug").size() / len(data)
+    typical, cells = (
+        fit.means("drug", "diet", scale=s)["estimate"] for s in ("typical", "population")
+    )
+    noise = fit.variances.iloc[-3:].to_numpy()
     clinics = fit.variances["clinic"]
     if "diet" in bar:
         clinics = np.diag(fit.random_covariance())
-    assert_allclose(variance("drug"), noise + np.mean(clinics))
-    assert_allclose(variance("diet"), clinics + noise @ shares)
+    assert_allclose(2 * np.log(cells / typical).unstack(), np.c_[clinics + np.zeros(2)] + noise)
+    for term in ("drug", "diet"):
+        assert_allclose(fit.means(term, scale="population")["estimate"], cells.groupby(term).mean())
 
 
 def test_draws_are_those_behind_the_tables():

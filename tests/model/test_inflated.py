@@ -100,14 +100,18 @@ def test_posterior_means_and_predictions_include_the_zeros_draw_by_draw():
     rate = np.exp(fit.means("a", scale="link", pooled=True, draws=True).sel(a="r").to_numpy())
     at_mean = intercept + slope * TRAPS["x"].mean()
     share = (expit(-at_mean) + expit(-at_mean - yes)) / 2
-    assert_allclose(fit.means("a", pooled=True, draws=True).sel(a="r"), rate * share)
+    assert_allclose(
+        fit.means("a", scale="typical", pooled=True, draws=True).sel(a="r"), rate * share
+    )
     new, chance = {"a": ["r"], "m": ["yes"], "x": [2.0]}, expit(intercept + yes + 2 * slope)
-    assert fit.predict(new)["estimate"][0] == pytest.approx(np.median(rate * (1 - chance)))
+    assert fit.predict(new, pooled=True)["estimate"][0] == pytest.approx(
+        np.median(rate * (1 - chance))
+    )
     assert fit.predict(new, observation=True)["low"][0] == 0
     with pytest.raises(ba.AnovaError, match="no chance of an extra zero"):
         fit.predict(new | {"m": ["maybe"]}, new_levels=True)
     with pytest.raises(ba.AnovaError, match="Only the extra zeros depend on 'm'"):
-        fit.contrasts("m")
+        fit.contrasts("m", scale="link")
 
     plain = ba.anova("y ~ a", TRAPS, family="poisson", seed=1, draws=300)
     assert ba.compare({"plain": plain, "inflated": fit})["elpd_diff"]["plain"] < -100

@@ -42,7 +42,7 @@ def fit(data):
 
 
 def test_the_sampler_finds_the_truth(fit):
-    assert_allclose(fit.means("treat")["estimate"], SCALES, rtol=0.1)
+    assert_allclose(fit.means("treat", scale="typical")["estimate"], SCALES, rtol=0.1)
     extras = fit.posterior.extras
     assert np.median(extras["k"] * extras["near_two"]) == pytest.approx(3, rel=0.15)
     # The data say almost nothing of the second parameter, which keeps its prior.

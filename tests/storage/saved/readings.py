@@ -234,9 +234,21 @@ def numbers(fit, new):
     }
     for term in design.batches:
         asked[f"effects {term.name}"] = lambda name=term.name: fit.effects(name, **by_row)
+    # Earlier releases held a covariate at its mean even where it was constant within each level.
+    columns = {c for each in design.covariates.values() for c in each.expression.columns}
+    at = {
+        c: design.source.columns[c].numbers()[design.kept].mean()
+        for c in columns - {*design.factors}
+    }
+    # They also gave the means of a typical unit.
+    scale = "typical" if by_row else "response"
     for term in [term for term in design.batches if not term.covariates][:2]:
-        asked[f"means {term.name}"] = lambda name=term.name: fit.means(name, **pooled)
-        asked[f"contrasts {term.name}"] = lambda name=term.name: fit.contrasts(name, **pooled)
+        asked[f"means {term.name}"] = lambda name=term.name: fit.means(
+            name, None, at, scale, **pooled
+        )
+        asked[f"contrasts {term.name}"] = lambda name=term.name: fit.contrasts(
+            name, None, at, **pooled
+        )
     return {name: _plain(table) for name, table in _answered(asked)} | {"rows": rows(design)}
 
 
