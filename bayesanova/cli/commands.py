@@ -289,12 +289,14 @@ _MOST_MESSAGES = 6
 
 
 def many(arguments: Namespace) -> None:
+    from bayesanova.design.variables import grouping_columns
     from bayesanova.formula.expansion import read_formula
     from bayesanova.io.read import open_data
 
     options = model_options(arguments) | given(arguments, "n_jobs") | _kind_of_s(arguments)
     used = [*read_formula(arguments.formula).columns]
-    used += given(arguments, "weights", "sigma_by", "frequencies").values()
+    for name in given(arguments, "weights", "sigma_by", "frequencies").values():
+        used += grouping_columns(name, used)
     data = open_data(
         source(arguments.data, arguments.decimal), used, sheet=options.pop("sheet", None)
     )

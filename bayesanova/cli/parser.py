@@ -246,7 +246,11 @@ def _table(command: ArgumentParser) -> None:
 
 
 def _sigma_by(add: Any) -> None:
-    add("--sigma-by", metavar="COLUMN", help="a residual SD for each level of this column")
+    add(
+        "--sigma-by",
+        metavar="COLUMN",
+        help="a residual SD for each level of a column or of a:b",
+    )
 
 
 def _covariance(add: Any) -> None:

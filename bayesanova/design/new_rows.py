@@ -14,6 +14,7 @@ from bayesanova.design.design import Design
 from bayesanova.design.inflation import Inflation
 from bayesanova.design.nesting import Nesting
 from bayesanova.design.terms import Factor, Term, cell_labels
+from bayesanova.design.variables import grouping_columns, read_factor
 from bayesanova.errors import AnovaError, unknown
 from bayesanova.formula.syntax import Expression
 from bayesanova.io.read import column_names, read_table
@@ -64,7 +65,8 @@ def read_new_rows(design: Design, data: Any, new_levels: bool, observation: bool
     expressions = [*(c.expression for c in design.covariates.values()), design.offset_sum, size]
     numeric = [column for e in expressions if e is not None for column in e.columns]
     read = {name: factor for name, factor in design.factors.items() if not factor.made_from}
-    names = [*read, *numeric, *([sigma_by.name] if sigma_by else [])]
+    by = grouping_columns(sigma_by.name, design.source.columns) if sigma_by else []
+    names = [*read, *numeric, *by]
     # A model with no predictor needs a column only to count the rows.
     table = read_table(data, [name for name in names if name != ROW] or column_names(data)[:1])
     if ROW in names:  # these rows are not the fit's own
@@ -96,7 +98,7 @@ def read_new_rows(design: Design, data: Any, new_levels: bool, observation: bool
         blocks,
         reader.evaluate(design.offset_sum) if design.offset_sum else np.zeros(reader.count),
         reader.sizes(size, design) if size else np.ones(reader.count),
-        reader.residual_codes(sigma_by) if sigma_by else constant(reader.count).codes,
+        reader.residual_codes(design, sigma_by, by) if sigma_by else constant(reader.count).codes,
         reader.inflation(design.inflation, values) if design.inflation else None,
     )
 
@@ -174,8 +176,19 @@ class _Reader:
         places[new] = factor.levels + np.arange(len(new))
         return Factor(factor.name, places[codes], (*factor.labels, *(labels[k] for k in new)))
 
-    def residual_codes(self, sigma_by: Factor) -> Ints:
-        return self.matched(sigma_by, False, "A new level has no residual SD of its own.").codes
+    def residual_codes(self, design: Design, sigma_by: Factor, columns: list[str]) -> Ints:
+        """Each row's level of `sigma_by`, which is one column or the cells of several."""
+        remedy = "A new level has no residual SD of its own."
+        if len(columns) == 1:
+            return self.matched(sigma_by, False, remedy).codes
+        known = [read_factor(design.source, design.kept, name) for name in columns]
+        both = [(np.append(f.codes, self.matched(f, False, remedy).codes), f.levels) for f in known]
+        cells = cross([Indicators(*pair) for pair in both])
+        level = np.full(cells.levels, -1)
+        level[cells.codes[: design.n]] = sigma_by.codes
+        if (codes := level[cells.codes[design.n :]]).min() < 0:
+            raise AnovaError(f"The fit cannot predict {self._first(codes < 0)}. {remedy}")
+        return codes
 
     def inflation(self, inflation: Inflation, values: Mapping[str, Floats]) -> Floats:
         remedy = "A new level has no chance of an extra zero."

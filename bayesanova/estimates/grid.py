@@ -18,9 +18,10 @@ from scipy.sparse import csr_array
 
 from bayesanova.arrays import Floats, Ints
 from bayesanova.design.design import Design
+from bayesanova.design.dropped import no_such
 from bayesanova.design.nesting import Cells, Nesting, lineage
 from bayesanova.design.terms import INTERCEPT, Covariate, Factor, Product, Term, cell_labels
-from bayesanova.errors import AnovaError, listed, unknown
+from bayesanova.errors import AnovaError, listed
 from bayesanova.estimates.combinations import LinearFunctions, Part, assemble, direct
 from bayesanova.io.table import spell_number
 from bayesanova.linalg.indicators import Indicators, constant, cross, renumber, sparse
@@ -140,7 +141,7 @@ def slope_variable(design: Design, name: str) -> tuple[str, Covariate | None]:
             f"'{column}' is a factor, so it has no slope. For a trend over its levels use "
             f"contrasts('{column}', custom='poly'); to make it a covariate, write I({column})."
         )
-    raise unknown("covariate", name, columns)
+    raise no_such("covariate", name, columns, design.notes)
 
 
 def split_term(design: Design, term: Names, at: Settings) -> tuple[list[str], list[str]]:
@@ -165,7 +166,8 @@ def _spellings(design: Design) -> dict[str, str]:
 def _variable(design: Design, text: object) -> str:
     name = _spellings(design).get(str(text).strip().replace("`", ""))
     if name is None:
-        raise unknown("factor or numeric column in the model called", text, _variables(design))
+        kind = "factor or numeric column in the model called"
+        raise no_such(kind, text, _variables(design), design.notes)
     return name
 
 
