@@ -44,11 +44,9 @@ def factorial_contrasts(
     values = [
         _numbers(f, own) if poly else None for f, (own, _) in zip(grid.term, levels, strict=True)
     ]
-    # Any labelled factor has codes, so those that a file calls nominal are the last resort.
-    for even_nominal in (False, True):
-        if poly and all(own is None for own in values):
-            pairs = zip(grid.term, levels, strict=True)
-            values = [_codes(design, f, own, even_nominal) for f, (own, _) in pairs]
+    # Arms and sexes have codes too, so codes count only where no label holds a number.
+    if poly and all(own is None for own in values):
+        values = [_codes(design, f, own) for f, (own, _) in zip(grid.term, levels, strict=True)]
     if poly and all(own is None for own in values):
         raise AnovaError(
             f"custom='poly' needs numbers or ordered levels, and those of '{grid.levels.name}' are "
@@ -108,10 +106,10 @@ def _numbers(factor: Factor, codes: Ints) -> Floats | None:
     return values if is_alike and len(set(values)) == len(codes) else None
 
 
-def _codes(design: Design, factor: Factor, codes: Ints, even_nominal: bool) -> Floats | None:
+def _codes(design: Design, factor: Factor, codes: Ints) -> Floats | None:
     """The numbers under a file's value labels, or the places of ordered categories."""
     column = design.source.columns[factor.column]
-    if factor.made_from or (column.is_nominal and not even_nominal):
+    if factor.made_from:
         return None
     rows = np.flatnonzero(design.kept)[factor.block.representatives()[codes]]
     cells = rows if column.codes is None else column.codes[rows]

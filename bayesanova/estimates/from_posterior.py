@@ -294,8 +294,8 @@ class PosteriorEstimates(Estimates):
     def _noted(self, table: pd.DataFrame, used: Ints, *notes: Note) -> pd.DataFrame:
         if len(used) < len(self._coefficients):
             text = (
-                f"To keep so large a table quick, its intervals use {len(used):,} of the "
-                f"{len(self._coefficients):,} draws. Ask for fewer rows to use them all."
+                f"To keep so many estimates quick, their intervals use {len(used):,} of the "
+                f"{len(self._coefficients):,} draws. A smaller question uses more of them."
             )
             notes += (Note("fewer-draws", text),)
         table.attrs["notes"] = notes

@@ -27,7 +27,7 @@ from bayesanova.estimates.zeros import over_zeros
 from bayesanova.linalg.indicators import Indicators, by_value, constant, cross, parents, sparse
 from bayesanova.notes import Note
 
-# Past this many points in a table, the combinations of levels are sampled.
+# A table with more points than this has its combinations of levels sampled.
 _MOST_POINTS = 50_000
 _FEWEST_SAMPLED = 64
 
@@ -107,7 +107,9 @@ def _spread(estimates: Estimates, grid: Grid) -> tuple[Grid, Indicators, LinearF
         shares = Indicators(homes.codes[cell], count, homes.multipliers[cell] * weights[row])
         return with_rows(cells.take(cell), row), shares
 
-    size = max(_MOST_POINTS // count, _FEWEST_SAMPLED)
+    # With a point for each row of the study, sampling adds little to a mean's own error.
+    total = min(max(design.n, 10 * estimates.points), _MOST_POINTS)
+    size = max(total // count, _FEWEST_SAMPLED)
     if each == 1 or each * len(weights) <= size:
         points, shares = crossed(list(order))
         return points, shares, marginal_means(nesting, points, estimates.centred)
