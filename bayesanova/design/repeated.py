@@ -1,7 +1,6 @@
 """A covariance term as read against a table: the units, their times, and the patterns of both."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -12,12 +11,12 @@ import numpy as np
 from bayesanova import limits
 from bayesanova.arrays import Floats, Ints
 from bayesanova.design.terms import Factor, ResponseType, Term, cell_labels
+from bayesanova.design.times import natural_keys, places_of
 from bayesanova.design.variables import Variables
 from bayesanova.errors import AnovaError, LimitError, listed
 from bayesanova.formula.expansion import CovarianceTerm
-from bayesanova.formula.syntax import Expression
 from bayesanova.io.table import in_formula
-from bayesanova.linalg.indicators import Indicators, constant, cross, parents, restrict
+from bayesanova.linalg.indicators import Indicators, by_value, constant, cross, parents, restrict
 from bayesanova.notes import Note
 
 DECAYING = ("ar1", "ar1h", "sp_exp")
@@ -44,6 +43,8 @@ class Repeated:
 
     time:        each row's visit, or its point in space.
     coordinates: where each level of `time` lies, with a column for each dimension.
+    reaches_close_times: whether the prior does; see `model.correlation.Decaying`. In the fits of
+                 releases up to 0.2.0 it does not.
     """
 
     kind: str
@@ -51,6 +52,7 @@ class Repeated:
     unit: Factor
     time: Factor
     coordinates: Floats
+    reaches_close_times: bool = False
 
     @property
     def is_heterogeneous(self) -> bool:
@@ -71,7 +73,7 @@ class Repeated:
     def as_shown(self) -> Ints:
         """`in_order`, but with 'week 2' before 'week 10' even where the order plays no part."""
         labels = list(self.time.labels)
-        keys = [_natural(label) for label in labels]
+        keys = natural_keys(labels)
         if self.decays or labels != sorted(labels) or len({tuple(key[::2]) for key in keys}) > 1:
             return self.in_order
         return np.array(sorted(range(len(keys)), key=keys.__getitem__))
@@ -106,12 +108,12 @@ def read_repeated(
             f"not have. Use a random term such as (1 | {group}) instead."
         )
     unit, time = _crossed(term.unit, variables), _crossed(term.times, variables)
-    places = _places(term, time, variables)
-    repeated = Repeated(term.kind, str(term), unit, time, places)
+    places, notes = places_of(term, unit, time, variables)
+    repeated = Repeated(term.kind, str(term), unit, time, places, reaches_close_times=True)
     _require_distinct_times(repeated, variables)
     _require_size(repeated)
     _require_pairs(repeated)
-    return repeated, list(_order_notes(repeated, variables))
+    return repeated, notes
 
 
 def _crossed(columns: Sequence[str], variables: Variables) -> Factor:
@@ -126,80 +128,9 @@ def _crossed(columns: Sequence[str], variables: Variables) -> Factor:
     return Factor(":".join(columns), block.codes, cell_labels(factors, cells))
 
 
-def _places(term: CovarianceTerm, time: Factor, variables: Variables) -> Floats:
-    first, column = time.block.representatives(), variables.table.columns[term.times[0]]
-    if term.kind in ("us", "cs", "csh"):
-        return np.arange(time.levels, dtype=float)[:, None]
-    if term.kind != "sp_exp" and column.kind == "labels":
-        # A visit whose every response is missing is still a step.
-        codes, labels = column.levels()
-        steps = np.arange(len(labels), dtype=float)
-        if not column.ordered and any(re.search(r"[^-+.:\d]", label) for label in labels):
-            steps[sorted(range(len(labels)), key=lambda k: _natural(labels[k]))] = steps.copy()
-        return np.asarray(steps[codes[variables.kept][first], None])
-    columns = []
-    for name in term.times:
-        source = variables.table.columns[name]
-        if source.kind == "labels" and source.not_numbers().any():
-            factor = variables.factor(name)
-            columns.append(_days(term, factor)[factor.codes[first]])
-        else:
-            columns.append(variables.evaluate(Expression("column", name))[1][first])
-    places = np.column_stack(columns)
-    if term.kind == "sp_exp":
-        return places
-    if np.abs(places - np.rint(places)).max() > 1e-9:
-        raise AnovaError(
-            f"{term} counts steps, so '{time.name}' must hold labels or whole numbers. For uneven "
-            f"times use {term._replace(kind='sp_exp')}."
-        )
-    return np.asarray(np.rint(places))
-
-
-def _days(term: CovarianceTerm, factor: Factor) -> Floats:
-    """Labels that are dates, as days from the first."""
-    import pandas as pd
-
-    dates = pd.to_datetime(list(factor.labels), format="ISO8601", errors="coerce", utc=True)
-    if dates.hasnans:
-        raise AnovaError(
-            f"{term} needs numbers to measure distances by, and '{factor.name}' holds labels. Give "
-            "the times as numbers or as dates such as 2024-03-31, or use ar1() for equal steps."
-        )
-    return np.asarray((dates - dates.min()) / pd.Timedelta(days=1))
-
-
-def _natural(label: str) -> list[str | float]:
-    """A key that puts 'week 2' before 'week 10'."""
-    parts = re.split(r"(\d+(?:\.\d+)?)", label.casefold())
-    return [float(part) if k % 2 else part for k, part in enumerate(parts)]
-
-
-def _order_notes(repeated: Repeated, variables: Variables) -> Iterator[Note]:
-    """Labels such as 'pre' and 'post' sort wrongly, which shows if all units list them alike."""
-    time = repeated.time
-    if repeated.kind not in ("ar1", "ar1h") or time.levels < 3:
-        return
-    column = variables.table.columns[time.name]
-    if column.kind != "labels" or column.ordered:
-        return
-    labels = [time.labels[code] for code in repeated.in_order]
-    if len({tuple(_natural(label)[::2]) for label in labels}) > 1:
-        steps = [
-            np.diff(repeated.coordinates[time.codes[np.sort(stack.rows)], 0]).ravel()
-            for stack in repeated.stacks
-        ]
-        yield Note(
-            "time-order",
-            f"{repeated.written} takes the times in the order {listed(labels, 12)}. If that is "
-            f"wrong, give '{time.name}' as numbers or as an ordered Categorical.",
-            serious=bool((np.concatenate(steps) < 0).any()),
-        )
-
-
 def _require_distinct_times(repeated: Repeated, variables: Variables) -> None:
     unit, time = repeated.unit, repeated.time
-    cells = cross([unit.block, time.block])
+    cells = cross([unit.block, *map(by_value, repeated.coordinates[time.codes].T)])
     if cells.levels == len(cells.codes):
         return
     rows = np.flatnonzero(cells.codes == np.argmax(cells.sums() > 1))[:2]
