@@ -3,6 +3,10 @@
 The variance parameters' covariance comes from the observed information, and V's second derivatives
 are left out, so nothing depends on how a structure is parameterised. That is the linear form of R's
 mmrm. The parameters here are combinations that are uncorrelated and of variance one.
+
+Kenward and Roger allow for the estimated weights to first order in λ, the share of a variance that
+they add. A term that weighs k + 1 unstructured times on ν df has λ ≈ k/ν, and its exact interval
+is wider by powers of 1/(1 - λ). So a combination with a large λ gets a further allowance.
 """
 
 from functools import cached_property
@@ -16,13 +20,24 @@ from bayesanova.linalg.cholesky import turn_columns
 from bayesanova.linalg.threads import blas_threads_for
 from bayesanova.model.correlation import by_pattern
 
+# Up to this λ the first order is enough. Beyond it, a standard error grows at the rate that gives
+# 95% coverage under us(), csh() and ar1h() with 8 to 20 units.
+_FIRST_ORDER, _RATE = 0.1, 1.75
+
 
 class StructuredSampling(SamplingDistribution):
     likelihood: StructuredLikelihood
 
     @cached_property
     def adjusted(self) -> Floats:
-        return self.plain + 2 * self._expansion[1] if self.likelihood.restricted else self.plain
+        if not self.likelihood.restricted:
+            return self.plain
+        added, rank = self._expansion[1], self.matrices.fixed.rank
+        white = self.point.equations.factor.lower[-rank:, -rank:]
+        shares, axes = np.linalg.eigh(white.T @ added @ white)
+        stretch = 1 + _RATE * np.maximum(shares - _FIRST_ORDER, 0.0)
+        axes = self.plain @ white @ axes * np.sqrt((1 + 2 * shares).clip(0) * (stretch**2 - 1))
+        return np.asarray(self.plain + 2 * added + axes @ axes.T)
 
     def degrees(self, forms: Forms) -> Floats:
         return self._degrees(forms, self._observed)
