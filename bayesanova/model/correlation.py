@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from bayesanova.arrays import Floats, Ints, correlation_matrices
+from bayesanova.arrays import Bools, Floats, Ints, correlation_matrices
 from bayesanova.design.design import Design
 from bayesanova.design.repeated import Stack
 from bayesanova.model import vine
@@ -18,6 +18,8 @@ from bayesanova.model.covariance import Heteroscedastic, Independent, ResidualSt
 from bayesanova.model.parameters import ParameterBlock
 
 RESIDUAL_CORRELATION, RESIDUAL_RANGE = "residual_correlation", "residual_range"
+# Neighbours are close if they are under this share of the typical distance apart.
+_CLOSE = 0.25
 
 
 class Correlated(ResidualStructure):
@@ -252,7 +254,70 @@ class CompoundSymmetry(OneParameter):
         return self._neighbours_correlation(residuals, self.bounds[0] / 2)
 
 
-class Autoregressive(OneParameter):
+class Decaying(OneParameter):
+    """The correlation falls to 1/e over a distance, the range.
+
+    A uniform correlation at the typical `spacing` all but rules out a range of a tenth of that.
+    Two far closer rows that disagree could then only mean a vast SD. So where there are such rows
+    the raw variable is range / (range + spacing), whose uniform prior reaches any short range.
+    """
+
+    @abstractmethod
+    def of_range(self, reach: Any, xp: Any = np) -> Any:
+        """The value."""
+
+    @abstractmethod
+    def range_of(self, values: Floats) -> Floats:
+        """The inverse of `of_range`."""
+
+    @cached_property
+    def is_close(self) -> Bools:
+        """Which of the `neighbours` are far closer than is typical."""
+        return self.neighbours[2] < _CLOSE * self.spacing
+
+    @cached_property
+    def has_short_ranges(self) -> bool:
+        """Whether the prior is the one for close rows."""
+        return self.repeated.reaches_close_times and bool(self.is_close.any())
+
+    @property
+    def prior_on(self) -> str:  # type: ignore[override]
+        if self.has_short_ranges:
+            return f"range / (range + {self.spacing:.3g})"
+        return f"the residual correlation at a distance of {self.spacing:.3g}"
+
+    @property
+    def prior_in_words(self) -> str:
+        return "Uniform(0, 1)" if self.has_short_ranges else super().prior_in_words
+
+    def from_raw(self, raw: Any, xp: Any = np) -> Any:
+        ratio = raw / (1 - raw) if self.has_short_ranges else -1 / xp.log(raw)
+        return self.of_range(self.spacing * ratio, xp)
+
+    def to_raw(self, draws: Floats) -> Floats:
+        ratio = self.range_of(draws) / self.spacing
+        return ratio / (1 + ratio) if self.has_short_ranges else np.exp(-1 / ratio)
+
+    def start(self, residuals: Floats) -> Any:
+        return self.of_range(self.likeliest_range(residuals, np.ones_like(self.is_close)))
+
+    def likeliest_range(self, residuals: Floats, among: Bools) -> float:
+        """The best of a coarse grid, if each row depended on its nearest neighbour alone."""
+        later, earlier, apart = (own[among] for own in self.neighbours)
+        shortest, longest = apart.min() / 2, 10 * self.spacing
+        ranges = np.geomspace(shortest, longest, math.ceil(2 * math.log(longest / shortest)))
+
+        def deviance(reach: float) -> float:
+            left = -np.expm1(-2 * apart / reach)
+            errors = residuals[later] - np.exp(-apart / reach) * residuals[earlier]
+            firsts = residuals @ residuals - residuals[later] @ residuals[later]
+            squares = max(firsts + errors**2 @ (1 / left), 1e-100)
+            return float(np.log(left).sum() + len(residuals) * math.log(squares))
+
+        return float(min(ranges, key=deviance))
+
+
+class Autoregressive(Decaying):
     """The correlation of one step, raised to the number of steps between two times."""
 
     parameters = (ParameterBlock(RESIDUAL_CORRELATION, "interval"),)
@@ -261,19 +326,27 @@ class Autoregressive(OneParameter):
         super().__init__(design)
         # Even powers say nothing of the sign.
         self.bounds = (-1.0 if (self.neighbours[2] % 2).any() else 0.0, 1.0)
-        if self.spacing != 1:
-            self.prior_on = f"the residual correlation {self.spacing:g} steps apart"
 
     def at(self, distances: Any, value: Any, xp: Any = np) -> Any:
         # The plain power has no gradient at a value and a distance of zero.
         return xp.where(distances == 0, 1.0, value ** np.maximum(distances, 1))
 
+    def of_range(self, reach: Any, xp: Any = np) -> Any:
+        return xp.exp(-1 / reach)
+
+    def range_of(self, values: Floats) -> Floats:
+        return np.asarray(-1 / np.log(np.maximum(values, 1e-300)))
+
     def from_raw(self, raw: Any, xp: Any = np) -> Any:
-        near = super().from_raw(raw)
+        if self.has_short_ranges:
+            return super().from_raw(raw, xp)
+        near = OneParameter.from_raw(self, raw)
         return near if self.spacing == 1 else xp.sign(near) * abs(near) ** (1 / self.spacing)
 
     def to_raw(self, draws: Floats) -> Floats:
-        return super().to_raw(np.sign(draws) * np.abs(draws) ** self.spacing)
+        if self.has_short_ranges:
+            return super().to_raw(draws)
+        return OneParameter.to_raw(self, np.sign(draws) * np.abs(draws) ** self.spacing)
 
     def derivatives(self, times: Ints, value: Any) -> Floats:
         steps = self.distances(times)
@@ -282,34 +355,27 @@ class Autoregressive(OneParameter):
     def start(self, residuals: Floats) -> Any:
         if self.spacing == 1:
             return self._neighbours_correlation(residuals, -0.9)
-        return self._neighbours_correlation(residuals, 0.1) ** (1 / self.spacing)
+        return super().start(residuals)
 
 
-class Exponential(OneParameter):
+class Exponential(Decaying):
     """A correlation of exp(-distance / range)."""
 
     parameters = (ParameterBlock(RESIDUAL_RANGE, "positive"),)
     bounds = (0.0, math.inf)
 
-    def __init__(self, design: Design) -> None:
-        super().__init__(design)
-        self.prior_on = f"the residual correlation at a distance of {self.spacing:.3g}"
-
     def at(self, distances: Any, value: Any, xp: Any = np) -> Any:
         return xp.exp(-distances / value)
 
-    def from_raw(self, raw: Any, xp: Any = np) -> Any:
-        return -self.spacing / xp.log(raw)
+    def of_range(self, reach: Any, xp: Any = np) -> Any:
+        return reach
 
-    def to_raw(self, draws: Floats) -> Floats:
-        return np.asarray(self.at(self.spacing, draws))
+    def range_of(self, values: Floats) -> Floats:
+        return values
 
     def derivatives(self, times: Ints, value: Any) -> Floats:
         scaled = self.distances(times) / value
         return np.asarray(np.exp(-scaled) * scaled / value)[None]
-
-    def start(self, residuals: Floats) -> Any:
-        return -self.spacing / math.log(self._neighbours_correlation(residuals, 0.1))
 
 
 _KINDS: dict[str, type[Correlated]] = {

@@ -9,22 +9,25 @@ from bayesanova import limits
 from bayesanova.design.refusals import require_residual_variation
 from bayesanova.engines.likelihood.cone import unit_diagonal
 from bayesanova.engines.likelihood.matrices import Bar, ModelMatrices
-from bayesanova.engines.likelihood.search import Optimum
+from bayesanova.engines.likelihood.search import Optimum, Point
 from bayesanova.engines.likelihood.solution import Solution
 from bayesanova.engines.likelihood.structured.deviance import StructuredLikelihood
 from bayesanova.errors import AnovaError, LimitError, listed
 from bayesanova.linalg.indicators import constant, cross, parents, restrict
+from bayesanova.model.close_times import close_time_notes
 from bayesanova.model.correlation import (
     CompoundSymmetry,
     Correlated,
-    Exponential,
+    Decaying,
     Unstructured,
 )
 from bayesanova.model.covariance import Independent
 from bayesanova.model.model import Model
 from bayesanova.notes import Note
 
-_NEARLY_SINGULAR = 1e-4
+_NEARLY_SINGULAR, _FAINT = 1e-4, 1e-3
+# With each standard error about 1, a slope and a curvature that are only rounding error.
+_LEVEL, _FLAT = 1e-3, 1e-11
 # A residual SD this many times that of the data is on its way to infinity, with the range.
 _FAR = 5
 
@@ -64,29 +67,35 @@ def _require_affordable(matrices: ModelMatrices, budget: float | None) -> None:
 
 
 def _require_maximum(likelihood: StructuredLikelihood, outcome: Optimum) -> None:
-    """Refuse a structure whose likelihood has no maximum, or the same value along a ridge."""
+    """Refuse a likelihood that has no single maximum, since rounding would choose the answer."""
     (point, converged), residual = outcome, likelihood.residual
-    names = likelihood.matrices.design.residual_names
-    square, scale = unit_diagonal(point.hessian)
-    is_flat = np.linalg.eigvalsh(square)[0] < 1e-12
-    is_nearly_singular = likelihood.is_singular(point.x, _NEARLY_SINGULAR)
-    if (nugget := likelihood.matrices.design.nugget) is not None:
-        shared = point.x[likelihood.variances].max() * abs(point.x[-1])
-        if shared < _NEARLY_SINGULAR:
-            raise AnovaError(
-                f"The residuals show no correlation in {residual.written}, so likelihood cannot "
-                f"tell them from '{nugget.name}'. Leave out one or both terms."
-            )
+    names, nugget = likelihood.matrices.design.residual_names, likelihood.matrices.design.nugget
+    variances = point.x[likelihood.variances]
+    if nugget is not None and variances.max() * abs(point.x[-1]) < _NEARLY_SINGULAR:
+        raise AnovaError(
+            f"The residuals show no correlation in {residual.written}, so likelihood cannot "
+            f"tell them from '{nugget.name}'. Leave out one or both terms."
+        )
+    is_at_limit = likelihood.space.is_at_limit(point.x)
+    is_nearly_singular = likelihood.is_singular(point.x, _NEARLY_SINGULAR) and not is_at_limit
+    # A very high correlation can be a true maximum, but one at its lower bound is not.
+    is_against_bound = is_nearly_singular and (not converged or _is_negative(likelihood, point))
+    scale = unit_diagonal(point.hessian)[1]
+    sizes = np.maximum(variances, likelihood.start()[likelihood.variances])
     if (unbounded := likelihood.unbounded(point)).any():
         reason = f"the model can fit the rows of {listed(compress(names, unbounded))} exactly"
-    elif likelihood.is_singular(point.x) or (is_nearly_singular and not converged):
+    elif likelihood.is_singular(point.x) or is_against_bound:
         reason = "the best fit makes the residuals at some times follow exactly from the others"
-    elif (silent := scale[likelihood.variances] * likelihood.floors < 1e-12).any():
+    elif (silent := scale[likelihood.variances] * sizes < 1e-6).any():
         reason = f"the fixed terms leave nothing of the rows of {listed(compress(names, silent))}"
-    elif is_flat and isinstance(residual, Unstructured) and not is_nearly_singular:
-        reason = "the other terms leave too few units for some pairs of times"
     elif isinstance(residual, CompoundSymmetry) and scale[-1] < 1e-6:
         reason = "the fixed terms leave no unit with two residuals"
+    elif is_at_limit and (faint := variances < _FAINT * sizes).any():
+        reason = f"the best fit has a correlation of 1 and no {listed(compress(names, faint))}"
+    elif not is_nearly_singular and _is_on_ridge(likelihood, point):
+        reason = "the other terms leave too few residuals, and many values fit those equally well"
+    elif not converged:
+        reason = "the search finds no maximum"
     else:
         return
     remedy = "Merge some levels" if isinstance(residual, Independent) else "Use a simpler structure"
@@ -96,8 +105,21 @@ def _require_maximum(likelihood: StructuredLikelihood, outcome: Optimum) -> None
     )
 
 
+def _is_negative(likelihood: StructuredLikelihood, point: Point) -> bool:
+    return isinstance(likelihood.residual, CompoundSymmetry) and bool(point.x[-1] < 0)
+
+
+def _is_on_ridge(likelihood: StructuredLikelihood, point: Point) -> bool:
+    """Whether the parameters that no slope holds against a bound can move at no cost."""
+    chart = likelihood.space.chart(point.x, point.gradient)
+    square, scale = unit_diagonal(chart.axes.T @ point.hessian @ chart.axes + chart.bend)
+    is_level = np.abs(point.gradient @ chart.axes) < _LEVEL * scale
+    loose = chart.free | (chart.movable & is_level)
+    return bool(np.linalg.eigvalsh(square[np.ix_(loose, loose)])[0] < _FLAT)
+
+
 def structure_notes(solution: Solution) -> Iterator[Note]:
-    if not solution.is_structured:
+    if not isinstance(solution.likelihood, StructuredLikelihood):
         return
     residual = solution.model.residual
     if zero := [name for name in solution.design.residual_names if not solution.variances[name]]:
@@ -107,8 +129,7 @@ def structure_notes(solution: Solution) -> Iterator[Note]:
             "rows vary no more than the random terms alone would make them. intervals() and "
             "ba.anova show how large it could be.",
         )
-    is_far = solution.residual_sds.min() > _FAR * solution.residual_sd
-    if isinstance(residual, Exponential) and (is_far or _outruns_field(solution, residual)):
+    if isinstance(residual, Decaying) and _drifts(solution, solution.likelihood, residual):
         yield Note(
             "endless-range",
             f"The range of {residual.written} is beyond the greatest distance, so the "
@@ -116,21 +137,16 @@ def structure_notes(solution: Solution) -> Iterator[Note]:
             "the residual SD and the means' intervals are not. Add a trend, or use ba.anova.",
             serious=True,
         )
-    elif not solution.converged:
-        yield Note(
-            "likelihood-not-converged",
-            f"The search for the greatest likelihood with {residual.written} stopped short of it, "
-            "so the estimates may be wrong. Use a simpler structure, or ba.anova.",
-            serious=True,
-        )
+    yield from close_time_notes(solution.model, solution.eta)
 
 
-def _outruns_field(solution: Solution, residual: Exponential) -> bool:
-    """With one unit, a range longer than the field leaves the field's own level unknown."""
-    likelihood = solution.likelihood
-    assert isinstance(likelihood, StructuredLikelihood)
-    reach = likelihood.coordinates.values(solution.point.x[likelihood.correlations])
-    return residual.repeated.unit.levels == 1 and bool(np.max(reach) > residual.extent)
+def _drifts(solution: Solution, likelihood: StructuredLikelihood, residual: Decaying) -> bool:
+    """Where no other unit shows it, a range longer than a unit leaves the unit's level unknown."""
+    if likelihood.space.limit == 1:
+        return False
+    is_far = solution.residual_sds.min() > _FAR * solution.residual_sd
+    outruns = residual.range_of(np.array(solution.residual_values[0])) > residual.extent
+    return bool(is_far or (outruns and residual.repeated.unit.levels == 1))
 
 
 def is_residual_nested(small: Model, large: Model) -> bool:

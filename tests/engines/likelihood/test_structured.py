@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import linalg, stats
 
 import bayesanova as ba
 
@@ -83,12 +83,16 @@ class Dense:
         gradient = np.array([f(theta + a) - f(theta - a) for a in steps / 10]) * 5
         inverse = np.linalg.inv(self.v(theta))
         phi = np.linalg.inv(self.x.T @ inverse @ self.x)
-        weights = inverse @ self.x @ phi[1]
+        weights = inverse @ self.x @ phi
         projection = inverse - inverse @ self.x @ phi @ self.x.T @ inverse
         moved = np.array([self.v(theta + a) - self.v(theta - a) for a in steps]) @ weights / 2
-        added = 2 * np.sum(w * (moved @ projection @ moved.T)) * (self.fit.method == "reml")
-        df = 2 * phi[1, 1] ** 2 / (moved @ weights @ w @ moved @ weights)
-        return [weights @ self.y, np.sqrt(phi[1, 1] + added), df], np.sqrt(gradient @ w @ gradient)
+        added = np.einsum("ij,ina,jnb->ab", w, moved, projection @ moved)
+        shares, axes = linalg.eigh(added * (self.fit.method == "reml"), phi)
+        growth = (1 + 2 * shares) * np.maximum(1, 1 + 1.75 * (shares - 0.1)) ** 2
+        slopes = moved[:, :, 1] @ weights[:, 1]
+        df = 2 * phi[1, 1] ** 2 / (slopes @ w @ slopes)
+        se = np.sqrt((phi[1] @ axes) ** 2 @ growth)
+        return [weights[:, 1] @ self.y, se, df], np.sqrt(gradient @ w @ gradient)
 
 
 @pytest.mark.parametrize(
@@ -130,6 +134,22 @@ def test_complete_unstructured_data_give_hotellings_test():
     changes = np.diff(data.pivot(index="id", columns="visit", values="y"), axis=1)
     t2 = 12 * changes.mean(axis=0) @ np.linalg.solve(np.cov(changes.T), changes.mean(axis=0))
     assert found[["F", "den_df"]].tolist() == pytest.approx([t2 * 9 / (3 * 11), 9], rel=1e-4)
+
+
+def test_a_term_that_weighs_unstructured_times_has_about_the_exact_interval():
+    """That comes from regressing the first visit on the arm and the changes since."""
+    ratios = []
+    for seed in range(9):
+        data = trial(units=12, visits=6, seed=seed, lost=0)
+        wide = data.pivot(index=["arm", "id"], columns="visit", values="y")
+        x = np.column_stack([wide.reset_index()["arm"] == "b", np.ones(12), np.diff(wide, axis=1)])
+        (estimate, *_), squares = np.linalg.lstsq(x, wide["0"])[:2]
+        exact = stats.t.ppf(0.975, 5) * np.sqrt(squares[0] / 5 * np.linalg.inv(x.T @ x)[0, 0])
+        fit = ba.mixed_model("y ~ arm + visit + us(visit | id)", data)
+        found = fit.contrasts("arm", control="a").iloc[0]
+        assert found["estimate"] == pytest.approx(estimate, abs=1e-3 * exact)
+        ratios.append((found["high"] - found["estimate"]) / exact)
+    assert 0.95 < np.median(ratios) < 1.25
 
 
 def test_compound_symmetry_is_a_random_intercept():
@@ -186,6 +206,23 @@ def test_a_likelihood_without_a_maximum_is_refused():
     data["y"] = data["y"].where(data["visit"] < "2", data["id"].astype(int) ** 2)
     with pytest.raises(ba.AnovaError, match=r"cannot identify us.*follow exactly"):
         ba.mixed_model("y ~ us(visit | id)", data)
+
+
+@pytest.mark.parametrize("terms", ["sp_exp(day | id)", "(1 | id) + sp_exp(day | id)"])
+def test_a_ridge_is_refused(terms):
+    data = trial(units=3, visits=2, lost=0).assign(day=lambda t: t["visit"].astype(float))
+    data = data.assign(x=np.sin(np.arange(6.0) ** 2), day=data["day"] * (1 + data["w"]))
+    with pytest.raises(ba.AnovaError, match="many values fit"):
+        ba.mixed_model(f"y ~ arm * visit + x + {terms}", data)
+
+
+def test_an_endless_range_is_the_same_for_any_order_of_the_rows():
+    east, north = np.indices((4, 3)).reshape(2, -1)
+    data = pd.DataFrame({"east": east, "north": north, "y": east + np.sin(east * north) / 3})
+    orders = (data.sample(frac=1, random_state=seed) for seed in range(3))
+    fits = [ba.mixed_model("y ~ sp_exp(east, north)", own) for own in orders]
+    assert all("endless-range" in [note.code for note in fit.notes] for fit in fits)
+    assert np.ptp([np.log(fit.variances["Residual"]) for fit in fits]) < 1e-4
 
 
 def test_too_many_sds_are_refused():

@@ -133,7 +133,7 @@ class Marginal:
 
     def values(self, x: Floats) -> Floats:
         """The residual's one parameter, from the last entry of each point."""
-        return np.asarray(self.structure.from_raw((1 + np.tanh(x)) / 2))
+        return np.asarray(self.structure.from_raw(1 / (1 + np.exp(-2 * x))))
 
     def _correlations(self, x: Floats) -> Floats:
         assert isinstance(self.structure, OneParameter)

@@ -18,7 +18,7 @@ from bayesanova.engines.gibbs.correlated.guide import Guide, Position
 from bayesanova.engines.gibbs.correlated.marginal import Marginal, Variances
 from bayesanova.engines.gibbs.correlated.unstructured import Visits
 from bayesanova.errors import LimitError
-from bayesanova.model.correlation import OneParameter
+from bayesanova.model.correlation import Decaying, OneParameter
 from bayesanova.model.model import Model
 from bayesanova.model.parameters import CONTRAST_SD, CORRELATION, POOLED_SCALE
 
@@ -96,6 +96,10 @@ class CorrelatedGibbs:
         state = self.state(marginal.middling.copy(), self._sigma)
         chain = CorrelatedChain(self, rng, state)
         chain.warm_up(20 if self.visits else 0)
+        if isinstance(marginal.structure, Decaying) and marginal.structure.has_short_ranges:
+            # From a long range, close rows that disagree would send the search to a vast SD.
+            points = np.array([[*self.point[:-1], -x] for x in range(int(_FURTHEST))])
+            self.point = points[np.argmax([site() for site in chain.sites(points)])]
         if marginal.size:
             self.guide = Guide.at_mode(chain.sites, self.point)
             CorrelatedChain(self, rng, state).warm_up(10)

@@ -8,11 +8,17 @@ import numpy as np
 from bayesanova.arrays import Floats, Ints, end_to_end
 from bayesanova.design.repeated import Stack
 from bayesanova.engines.likelihood.cone import Chart, Cone
-from bayesanova.model.correlation import Autoregressive, Correlated, Exponential, Unstructured
+from bayesanova.model.correlation import (
+    Autoregressive,
+    Correlated,
+    Decaying,
+    Exponential,
+    Unstructured,
+)
 from bayesanova.model.covariance import ResidualStructure
 
 # A correlation of exactly zero has no logarithm.
-_TINY, _SHORT_OF_ONE = 1e-12, 1e-5
+_TINY = 1e-12
 
 
 class Slopes(NamedTuple):
@@ -26,9 +32,11 @@ class Coordinates:
     """For residuals without correlation, where each row is a unit of its own.
 
     is_positive: whether the one coordinate has zero as a bound.
+    start:       where a search begins.
     """
 
     count, is_positive = 0, False
+    start: Floats = np.empty(0)
 
     def __init__(self, residual: ResidualStructure) -> None:
         rows = np.arange(len(residual.weights))
@@ -42,9 +50,6 @@ class Coordinates:
 
     def of(self, values: tuple[Any, ...]) -> Floats:
         """The inverse of `values`."""
-        return np.empty(0)
-
-    def start(self, residuals: Floats) -> Floats:
         return np.empty(0)
 
     def other_starts(self) -> list[Floats]:
@@ -64,12 +69,9 @@ class Coordinates:
 
 
 class _WithinUnits(Coordinates):
-    def __init__(self, residual: Correlated) -> None:
+    def __init__(self, residual: Correlated, rough: Any) -> None:
         self.residual, self.stacks = residual, residual.stacks
-        self.count = residual.parameters[0].size
-
-    def start(self, residuals: Floats) -> Floats:
-        return self.of((self.residual.start(residuals),))
+        self.count, self.start = residual.parameters[0].size, self.of((rough,))
 
     def correlations(self, x: Floats) -> list[Floats]:
         if np.abs(x).max() >= 1:
@@ -100,17 +102,16 @@ class Nearest(_WithinUnits):
     """The one coordinate is the correlation across the shortest distance, `step`.
 
     Unlike a range, that has a slope where the residuals are independent, so a search can end there.
+    A distance far below the `rough` range would leave it no digits, and is passed over.
     """
 
-    def __init__(self, residual: Correlated) -> None:
-        super().__init__(residual)
+    def __init__(self, residual: Correlated, rough: Any) -> None:
         self.is_positive, self.step = residual.bounds[0] == 0, 1.0
         if isinstance(residual, Autoregressive):
             self.step = float(np.gcd.reduce(residual.neighbours[2].astype(np.int64)))
         elif isinstance(residual, Exponential):
-            apart = (residual.distances(stack.times) for stack in self.stacks)
-            least = min(own[own > 0].min(initial=np.inf) for own in apart)
-            self.step = max(float(least), 1e-3 * residual.spacing)
+            self.step = max(float(residual.neighbours[2].min()), 1e-3 * rough)
+        super().__init__(residual, rough)
 
     def values(self, x: Floats) -> tuple[Any, ...]:
         size = max(abs(x[0]), _TINY)
@@ -124,9 +125,10 @@ class Nearest(_WithinUnits):
         return np.array([values[0] ** self.step])
 
     def other_starts(self) -> list[Floats]:
-        if not self.residual.repeated.decays or self.residual.spacing == self.step:
+        residual = self.residual
+        if not isinstance(residual, Decaying) or residual.spacing == self.step:
             return []
-        near = [self.of((self.residual.from_raw(raw),)) for raw in (0.1, 0.9)]
+        near = [self.of((residual.of_range(share * residual.spacing),)) for share in (0.4, 10)]
         return [*near, np.array([0.2])]
 
     def slopes(self, x: Floats) -> list[Slopes]:
@@ -144,18 +146,21 @@ class Space(Cone):
     A step is straight in the residuals' covariances, not in their correlations. Where those are
     high, the likelihood has a narrow ridge that only such a step follows.
 
-    Beside a nugget the likelihood is finite at a correlation of 1, so a search can end there.
+    limit: where the likelihood stays finite as a correlation nears 1, a search ends at this one.
     """
 
-    def __init__(self, bars: Cone, variances: int, coordinates: Coordinates, nugget: bool) -> None:
+    def __init__(self, bars: Cone, variances: int, coordinates: Coordinates, limit: float) -> None:
         super().__init__([*bars.sizes, *[1] * (variances + coordinates.is_positive)])
-        self.coordinates, self._nugget = coordinates, nugget
+        self.coordinates, self.limit = coordinates, limit
         self.variances, self.correlations = end_to_end([variances, coordinates.count], bars.count)
+
+    def is_at_limit(self, point: Floats) -> bool:
+        return self.limit < 1 and bool(1 - abs(point[-1]) < 1.001 * (1 - self.limit))
 
     def chart(self, point: Floats, gradient: Floats) -> Chart:
         chart = super().chart(point, gradient)
         chart.size[self.correlations] = 1 - chart.size[self.correlations]
-        if self._nugget and abs(point[-1]) > 1 - 10 * _SHORT_OF_ONE:
+        if self.is_at_limit(point):
             chart.movable[-1] = gradient[-1] * point[-1] > 0
         return chart
 
@@ -166,12 +171,14 @@ class Space(Cone):
             return super().move(chart, step)
         step, start = step.copy(), chart.origin[own]
         step[own] = (start * (a + b) / 2 + step[own]) / np.sqrt(a * b) - start
-        if self._nugget:
-            step[own] = np.clip(start + step[own], _SHORT_OF_ONE - 1, 1 - _SHORT_OF_ONE) - start
+        if self.limit < 1:
+            step[own] = np.clip(start + step[own], -self.limit, self.limit) - start
         return super().move(chart, step)
 
 
-def coordinates_of(residual: ResidualStructure) -> Coordinates:
+def coordinates_of(residual: ResidualStructure, residuals: Floats) -> Coordinates:
+    """`residuals` are rough ones, of variance one."""
     if not isinstance(residual, Correlated):
         return Coordinates(residual)
-    return Pairs(residual) if isinstance(residual, Unstructured) else Nearest(residual)
+    kind = Pairs if isinstance(residual, Unstructured) else Nearest
+    return kind(residual, residual.start(residuals))

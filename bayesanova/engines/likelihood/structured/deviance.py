@@ -22,11 +22,19 @@ from bayesanova.engines.likelihood.matrices import ModelMatrices
 from bayesanova.engines.likelihood.search import Objective, Point, minimise
 from bayesanova.engines.likelihood.structured.coordinates import Slopes, Space, coordinates_of
 from bayesanova.engines.likelihood.structured.unit_columns import UnitColumns
-from bayesanova.model.correlation import Exponential, by_pattern
+from bayesanova.model.correlation import (
+    Autoregressive,
+    Correlated,
+    Decaying,
+    Exponential,
+    by_pattern,
+)
 
 # A residual variance of zero stands for this share of its rough value, so that it has an inverse.
 _FLOOR = 1e-6
 _SINGULAR = 1e-9
+# A range this many times the greatest distance stands for an endless one.
+_ENDLESS = 1e4
 # A finite difference is this many standard errors long. Many parameters get one each, not two.
 _DIFFERENCE, _MANY = 1e-4, 20
 
@@ -37,21 +45,22 @@ class StructuredLikelihood(Likelihood):
     def __init__(self, matrices: ModelMatrices, restricted: bool) -> None:
         self.matrices, self.restricted = matrices, restricted
         self.residual = matrices.model.residual
-        self.coordinates = coordinates = coordinates_of(self.residual)
-        self.columns = UnitColumns(matrices, coordinates.stacks)
-        has_nugget = matrices.design.nugget is not None
-        space = Space(matrices.cone, self.residual.groups.levels, coordinates, has_nugget)
-        self.variances, self.correlations = space.variances, space.correlations
-        self.objective = Objective(self.evaluate, space, slack=1e-11)
-
         plain = GaussianLikelihood(matrices, restricted)
         self.baseline, self.unit, self.y = plain.baseline, plain.unit, plain.y
         self.constant = plain.df * (np.log(2 * np.pi) + 2 * np.log(self.unit))
-        self._start = self._rough(plain)
+
+        variances, residuals = self._rough(plain)
+        self.coordinates = coordinates = coordinates_of(self.residual, residuals)
+        self.columns = UnitColumns(matrices, coordinates.stacks)
+        space = Space(matrices.cone, self.residual.groups.levels, coordinates, self._limit())
+        self.space = space
+        self.variances, self.correlations = space.variances, space.correlations
+        self.objective = Objective(self.evaluate, space, slack=1e-11)
+        self._start = np.append(variances, coordinates.start)
         self.floors = _FLOOR * self._start[self.variances]
 
-    def _rough(self, plain: GaussianLikelihood) -> Floats:
-        """The fit with independent residuals, and the moments of what it leaves."""
+    def _rough(self, plain: GaussianLikelihood) -> tuple[Floats, Floats]:
+        """Variances from the fit with independent residuals, and what it leaves, standardised."""
         matrices, groups = self.matrices, self.residual.groups
         x, left = plain.start(), self.y
         if matrices.bars:
@@ -61,8 +70,30 @@ class StructuredLikelihood(Likelihood):
         left = left * np.sqrt(matrices.weights / np.mean(matrices.weights * left**2))
         shares = groups.sums(left**2) / groups.sums()
         shares[shares < 1e-20] = 1.0  # rows that are fitted exactly say nothing of their variance
-        standard = left / np.sqrt(groups.times(shares))
-        return np.concatenate([x[:-1], x[-1] * shares, self.coordinates.start(standard)])
+        return np.append(x[:-1], x[-1] * shares), left / np.sqrt(groups.times(shares))
+
+    @cached_property
+    def _fits_units(self) -> bool:
+        """Whether the fixed terms fit each unit's mean, as the intercept does a single field's."""
+        assert isinstance(self.residual, Correlated)
+        probe = np.sin(1.0 + self.residual.repeated.unit.codes**2)
+        return bool(np.abs(self.matrices.fixed.least_squares(probe)[1]).max() < 1e-9)
+
+    def _limit(self) -> float:
+        """A nugget keeps the likelihood finite at an endless range, and so do fitted means."""
+        residual = self.residual
+        if isinstance(residual, Decaying) and (self.matrices.design.nugget or self._fits_units):
+            return float(self.coordinates.of((residual.of_range(_ENDLESS * residual.extent),))[0])
+        return 1.0
+
+    def restart(self, point: Point) -> Floats | None:
+        """A search creeps along the ridge on which the variance grows with a long range."""
+        x, limit = point.x.copy(), self.space.limit
+        if limit == 1 or not self._fits_units or x[-1] < limit**_ENDLESS:
+            return None
+        x[self.variances] *= (1 - x[-1]) / (1 - limit)
+        x[-1] = limit
+        return x
 
     def start(self) -> Floats:
         return self._start
@@ -73,9 +104,14 @@ class StructuredLikelihood(Likelihood):
         if self.matrices.bars:
             variances, shares = self._start[self.variances], self.matrices.cone.identity()
             yield np.concatenate([3 * shares, variances, 0.5 * self._start[self.correlations]])
-            yield np.concatenate(
-                [0 * shares, variances / variances.mean(), self.coordinates.start(self.y)]
-            )
+            alone = variances / variances.mean()
+            yield np.concatenate([0 * shares, alone, self._correlations_without_bars(alone)])
+
+    def _correlations_without_bars(self, variances: Floats) -> Floats:
+        if not isinstance(self.residual, Correlated):
+            return np.empty(0)
+        standard = self.y / np.sqrt(self.residual.groups.times(variances))
+        return self.coordinates.of((self.residual.start(standard),))
 
     def _is_doubtful(self, point: Point) -> bool:
         is_quick = self.matrices.design.n < 1000
@@ -106,9 +142,12 @@ class StructuredLikelihood(Likelihood):
     def is_singular(self, x: Floats, below: float = _SINGULAR) -> bool:
         """Whether a unit's earlier residuals leave less than this share of a later one's variance.
 
-        Very close points do that to an exponential correlation, which is then no fault.
+        Very close points do that to a correlation that decays, which is then no fault.
         """
-        if isinstance(self.residual, Exponential):
+        residual = self.residual
+        if isinstance(residual, Exponential) or (
+            isinstance(residual, Autoregressive) and residual.is_close.any()
+        ):
             return False
         factors = map(np.linalg.cholesky, self.coordinates.correlations(x[self.correlations]))
         return any(np.diagonal(own, axis1=1, axis2=2).min() ** 2 < below for own in factors)
@@ -138,7 +177,8 @@ class StructuredLikelihood(Likelihood):
         space = self.objective.cone
         chart = space.chart(point.x, point.gradient)
         free = np.eye(len(point.x))[:, chart.free]
-        rough = chart.axes.T @ point.scoring @ chart.axes + chart.bend + 0.01 * np.eye(len(free))
+        least = np.diag(0.01 / np.maximum(chart.size, 1.0) ** 2)
+        rough = chart.axes.T @ point.scoring @ chart.axes + chart.bend + least
         square, scale = unit_diagonal(free.T @ rough @ free)
         sizes, turn = np.linalg.eigh(square)
         steps = free / scale @ turn / np.sqrt(np.maximum(np.abs(sizes), 1e-15))
