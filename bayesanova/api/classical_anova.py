@@ -22,6 +22,7 @@ from bayesanova.engines.classical.skeleton import skeleton_of
 from bayesanova.engines.classical.sphericity import sphericity
 from bayesanova.engines.classical.table import Analysis
 from bayesanova.errors import listed
+from bayesanova.estimates.scales import percent_of_mean
 from bayesanova.model.covariance import Independent
 from bayesanova.model.model import Model
 from bayesanova.notes import warn
@@ -92,6 +93,7 @@ class ClassicalAnova(Pictures):
     variances: the moment estimates of the random rows and the residual, negative ones kept.
     r2, adj_r2, rmse: of the least-squares fit of every term. `rmse` is √(residual ss / n).
     root_mse, cv: the root of the residual mean square, and that as a percentage of the mean.
+               For `log(y)` the CV is that of y.
 
     >>> import bayesanova as ba
     >>> result = ba.classical_anova("yield ~ variety + (1 | block)", ba.datasets.load("oats"))
@@ -119,10 +121,9 @@ class ClassicalAnova(Pictures):
         self.adj_r2 = 1 - (1 - self.r2) * (design.n - 1) / df if df else math.nan
         self.rmse = math.sqrt(residual / design.n)
         self.root_mse = math.sqrt(residual / df) if df else math.nan
-        y, weights = design.observed.values, design.size
-        # A CV means something only for amounts. With weights it is that of an average row.
-        mean = weights @ y / weights.sum() * math.sqrt(weights.mean()) if y.min() >= 0 else math.nan
-        self.cv = float(100 * self.root_mse / mean) if mean else math.nan
+        # With weights it is that of an average row.
+        sd = np.array([self.root_mse / math.sqrt(design.size.mean())])
+        self.cv = float(percent_of_mean(model, sd)[0])
         self.notes = (
             *self.design.notes,
             *response_notes(model, "classical_anova"),

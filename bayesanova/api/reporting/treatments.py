@@ -15,8 +15,9 @@ from bayesanova.api.drawing_means import MeansPlot, draw_means, pooling_note
 from bayesanova.api.pictures import Pictures
 from bayesanova.design.terms import Term
 from bayesanova.errors import AnovaError
-from bayesanova.estimates.grid import column_mean
+from bayesanova.estimates.grid import column_mean, reference_grid
 from bayesanova.estimates.scales import to_ratio, to_response, untransform
+from bayesanova.estimates.zeros import compared_scale
 from bayesanova.notes import Note
 from bayesanova.output.plots.canvas import MOST_NAMED
 from bayesanova.output.report import answers
@@ -32,7 +33,11 @@ _MOST_OPEN, _MOST_ROWS = 24, 1000
 _MOST_PAIRS = 300
 # The report gives the interactions themselves, and its headings name what is compared.
 _UNSAID = ("averaged-interaction", "slopes-compared")
-_SAID_OF_MEANS = ("back-transformed", "contrast-scale")
+_SAID_OF_MEANS = ("back-transformed", "contrast-scale", "population-means")
+_OF_POPULATION = (
+    "Means are the population's, averaged over any other factors, random effects and the study's "
+    "own covariates."
+)
 
 
 class Treatments:
@@ -54,22 +59,16 @@ class Treatments:
         try:
             to_ratio(model)
         except AnovaError:
-            self.scale, contrast = "link", "difference"
+            scale, contrast = "link", "difference"
         else:
-            self.scale, contrast = "ratio", (model.family.link.ratios or "ratios").removesuffix("s")
-        # Ratios are of the count part, and would not be those of means whose extra zeros differ.
-        self.in_zeros = self.design.inflation.factors if self.design.inflation else ()
-        if self.in_zeros:
-            self.scale, contrast = "response", "difference"
+            scale, contrast = "ratio", (model.family.link.ratios or "ratios").removesuffix("s")
         mean = mean_axis(model, "response")
         if not (model.family.has_trials or is_ordinal):
             mean = f"{'back-transformed ' * bool(untransform(model))}mean {mean}"
         mean += ", at an offset of zero," * (self.design.offset_sum is not None)
         link = mean_axis(model, "link")
-        is_apart = self.scale == "link" and to_response(model) is not None
-        self.wording = Wording(
-            mean, link, contrast + f" in {link}" * is_apart, self.scale == "ratio"
-        )
+        is_apart = scale == "link" and to_response(model) is not None
+        self.wording = Wording(mean, link, contrast + f" in {link}" * is_apart, scale)
 
     def items(self) -> Iterator[Item]:
         """A clear interaction comes first, since it qualifies the means of its factors."""
@@ -108,11 +107,14 @@ class Treatments:
         if not self.terms:
             return ""
         has_means = any(not term.covariates for term in self.terms)
-        is_typical = not model.family.has_residual and bool(design.random_terms)
+        is_held = has_means and model.family.has_residual and bool(design.covariates)
+        is_averaged = has_means and not model.family.has_residual and len(design.terms) > 1
         sentences = [
-            "Means hold the covariates at their averages." * bool(has_means and design.covariates),
-            "Means are those of a typical unit." * (has_means and is_typical),
-            "Means include the extra zeros; s, slopes and tests are of the counts apart from them."
+            "Means hold the covariates at their averages." * is_held,
+            _OF_POPULATION * is_averaged,
+            f"{self.wording.contrast.capitalize()}s compare units that are otherwise alike."
+            * (is_averaged and self.wording.is_ratio),
+            "Means include the extra zeros; s, ratios, slopes and tests are of the other counts."
             * (design.options.zero_inflation is not None),
             self.borrowed(),
             answers.CLEAR,
@@ -134,6 +136,13 @@ class Treatments:
         is_corrected = any({*t.factor_names, *_columns(t)} <= set(names) for t in self.corrected)
         return self._tested if is_corrected else self.result
 
+    def _wording(self, name: str, by: list[str]) -> Wording:
+        """Ratios are of the count part, and so not those of means whose extra zeros differ."""
+        nesting = self.result.estimates.nesting
+        if compared_scale(nesting, reference_grid(nesting, name, by)) == "response":
+            return replace(self.wording, contrast="difference", scale="response")
+        return self.wording
+
     def _strongest(self, terms: list[Term], most: int) -> list[Term]:
         chosen = sorted(terms, key=lambda term: self.evidence[term.name].rank)[:most]
         return [term for term in terms if term in chosen]
@@ -145,8 +154,8 @@ class Treatments:
         (name,) = term.factor_names
         yield Section(f"Means of {term.name}")
         table, pairs = self._means(name, []), self._pairs(name, [], term.levels, 1)
-        evidence = self.evidence[term.name]
-        if name in self.in_zeros:
+        evidence, words = self.evidence[term.name], self._wording(name, [])
+        if words.scale == "response":
             evidence = evidence.of_part("apart from the extra zeros")
         if any(f.made_from for row in term.within for f in self.design.term(row).factors):
             evidence = evidence.of_part("apart from control against treated")
@@ -157,7 +166,7 @@ class Treatments:
                 pairs,
                 evidence,
                 self._qualifier(term),
-                self.wording,
+                words,
                 self.design.is_balanced,
                 "" if term.factors[0].made_from else term.name,
             )
@@ -168,7 +177,7 @@ class Treatments:
             chances = Section(table=self.result.means(name))
             yield Folded(f"The probability of each category, by {name}", [chances])
         yield self._sized(self._section(table, [name]), f"The {len(table):,} means")
-        yield from self._differences(pairs, f"between the levels of {name}")
+        yield from self._differences(pairs, f"between the levels of {name}", words)
 
     def _qualifier(self, term: Term) -> str:
         """Where a factor's means stand on the variables with which it clearly interacts."""
@@ -177,6 +186,8 @@ class Treatments:
             name: None for t in wider for name in t.factor_names if name != term.factors[0].name
         }
         held = {c: None for t in wider for c in _columns(t) if c not in self.design.factors}
+        if not self.result.model.family.has_residual:
+            over, held = over | held, {}
         at = [f"{column} = {number(column_mean(self.design, column))}" for column in held]
         parts = [f"averaged over {in_prose(over)}" * bool(over), f"at {in_prose(at)}" * bool(at)]
         return " and ".join(filter(None, parts))
@@ -193,9 +204,9 @@ class Treatments:
         table = self._means(inner.name, by)
         families = table.groupby(level=by).ngroups
         pairs = self._pairs(inner.name, by, -(-len(table) // families), families)
-        evidence = self.evidence[term.name]
+        evidence, words = self.evidence[term.name], self._wording(inner.name, by)
         self.answers.append(
-            answers.cells(term.name, inner.name, by, pairs, evidence, bool(nested), self.wording)
+            answers.cells(term.name, inner.name, by, pairs, evidence, bool(nested), words)
         )
         if nested:
             figure = self._picture(table, inner.name, by)
@@ -209,7 +220,7 @@ class Treatments:
         yield Image.of(figure, f"The means of {within}")
         is_open = evidence.is_clear is not False
         yield self._sized(self._section(table, term.factor_names), f"Means of {within}", is_open)
-        yield from self._differences(pairs, f"between the levels of {within}", is_open)
+        yield from self._differences(pairs, f"between the levels of {within}", words, is_open)
 
     def _covariate(self, column: str, terms: Sequence[Term]) -> Iterator[Item]:
         batches = [term for term in terms if term.factors]
@@ -238,7 +249,7 @@ class Treatments:
         yield Image.of(figure, f"The fitted means across {column}{each}, with the data")
         yield self._sized(self._section(table, by), f"The {len(table):,} slopes")
         if by:
-            yield from self._differences(pairs, "between the slopes", is_slope=True)
+            yield from self._differences(pairs, "between the slopes", None)
 
     def _means(self, name: str, by: list[str]) -> pd.DataFrame:
         """Letters among more means than a picture can name would be slow, and too long to read."""
@@ -262,20 +273,23 @@ class Treatments:
         if not 0 < families * levels * (levels - 1) // 2 <= _MOST_PAIRS:
             return None
         source = self._source([name, *by, slope or name])
-        return source.contrasts(name, by, slope=slope, scale="link" if slope else self.scale)
+        scale = "link" if slope else self._wording(name, by).scale
+        return source.contrasts(name, by, slope=slope, scale=scale)
 
     def _differences(
-        self, pairs: pd.DataFrame | None, what: str, is_open: bool = True, is_slope: bool = False
+        self, pairs: pd.DataFrame | None, what: str, words: Wording | None, is_open: bool = True
     ) -> Iterator[Item]:
+        """Without `words`, the pairs are of slopes."""
         if pairs is None:
             yield Section(text=["There are too many pairs to list here; contrasts() gives them."])
             return
-        is_ratio = self.wording.is_ratio and not is_slope
+        scale = words and words.scale
+        is_ratio = scale == "ratio"
         kind = f"{self.wording.contrast.capitalize()}s" if is_ratio else "Differences"
         # The warning against picking a pair after a weak test matters only if one stands out.
         is_moot = not answers.clear_pairs(pairs, is_ratio).any()
         unsaid = (*_UNSAID, *_SAID_OF_MEANS, *["pairs-after-f"] * is_moot)
-        kind += f" in {self.wording.link}" * (self.scale == "link" and not is_slope)
+        kind += f" in {self.wording.link}" * (scale == "link")
         section = replace(self._section(pairs, (), unsaid), title=f"{kind} {what}")
         yield self._sized(section, f"{kind} {what}", is_open)
 

@@ -31,12 +31,16 @@ _MOST_SOURCES, _MOST_TESTS, _MOST_RESIDUALS = 6, 4, 3
 
 @dataclass(frozen=True)
 class Wording:
-    """The response on its own scale and on the model's, and what comparing two means gives."""
+    """The response on its own scale and on the model's, and what `scale` makes of two means."""
 
     mean: str
     link: str
     contrast: str
-    is_ratio: bool
+    scale: str
+
+    @property
+    def is_ratio(self) -> bool:
+        return self.scale == "ratio"
 
 
 @dataclass(frozen=True)

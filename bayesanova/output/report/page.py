@@ -24,6 +24,7 @@ _PIXELS_AN_INCH = 100
 # Findings of check(), each with the fit's own warning that says the same.
 _RESTATES = {
     "check-dispersion": "overdispersion",
+    "check-spread": "unequal-spread",
     "check-convergence": "not-converged",
     "check-divergences": "divergences",
 }

@@ -132,3 +132,9 @@ def test_varieties_that_are_carried_over_are_no_slip(gen):
     entries = [(year, f"g{k}") for year in range(5) for k in range(10 * year, 10 * year + 12)]
     data = pd.DataFrame(entries * 3, columns=["year", "gen"])
     assert not [note for note in ba.describe(f"~ C(year) + {gen}", data).notes if note.serious]
+
+
+def test_the_cv_of_a_logged_response_is_that_of_the_response():
+    result = ba.classical_anova("log(breaks) ~ tension", ba.datasets.load("warpbreaks"))
+    assert result.cv == pytest.approx(100 * np.sqrt(np.expm1(result.root_mse**2)))
+    assert result.cv == pytest.approx(result.means("tension").attrs["cv"])

@@ -177,3 +177,15 @@ def test_a_test_that_leaves_the_control_out_does_not_overrule_its_pairs(read):
     data["y"] = np.tile([1, 2, 3, 4], 5) + 9.0 * (data["product"] == "water")
     _, head, leads = read(ba.classical_anova("y ~ product * dose", data, untreated="water"))
     assert "product: clear differences" in leads and "] for control and 2.50 [" in head
+
+
+def test_only_means_whose_extra_zeros_differ_are_compared_by_differences(read):
+    rng, data = np.random.default_rng(0), ba.layout(light=2, soil=2, pot=30)
+    data["y"] = rng.poisson(8, 120) * (rng.random(120) > np.repeat([0.1, 0.6], 60))
+    fit = ba.mixed_model("y ~ light + soil", data, family="poisson", zero_inflation="light")
+    _, head, _ = read(fit)
+    assert re.findall(r"for (\w+) \d: a (\w+) of", head) == [
+        ("light", "difference"),
+        ("soil", "ratio"),
+    ]
+    assert "Means are the population's" in head
