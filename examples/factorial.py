@@ -1,4 +1,4 @@
-"""A two-way factorial with both displays, and why Gelman's s is not the plain SD of the effects.
+"""A two-way factorial with both displays, and why s is not the plain SD of the effects.
 
 Six diets are each fed at two ages, to sixteen animals apiece.
 """
@@ -22,9 +22,9 @@ fit.plot("finite").savefig("factorial_finite.png")
 fit.plot("super").savefig("factorial_super.png")
 
 # The twelve diet:age coefficients are not constrained to sum to zero, so their plain SD includes
-# row and column averages, which the data cannot tell from the main effects. Gelman's s projects
-# those off and divides by the 5 df that remain. The marginal s hands them to the main effects, as
-# the classical table does, and so is known as precisely as the means are.
+# row and column averages, which the data cannot tell from the main effects. The projected s takes
+# those off and divides by the 5 df that remain. The default, the marginal s, also hands them to the
+# main effects, as the classical table does, and so is known as precisely as the means are.
 kinds = ("plain", "projected", "marginal")
 table = pd.concat({kind: fit.summary(kind)[["s", "s_low", "s_high"]] for kind in kinds}, axis=1)
 print(table.round(1), end="\n\n")

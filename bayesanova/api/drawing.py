@@ -11,20 +11,21 @@ from bayesanova.api.result import Result
 from bayesanova.api.summary import row_sizes, summary_table
 from bayesanova.arguments import option
 from bayesanova.arrays import Floats
-from bayesanova.checks.posterior import sd_log_prior
+from bayesanova.checks.posterior import coefficient_prior, log_density, sd_log_prior
 from bayesanova.design.design import Design
-from bayesanova.design.terms import RESIDUAL, Term
+from bayesanova.design.terms import INTERCEPT, RESIDUAL, Term
 from bayesanova.errors import AnovaError, listed, unknown
 from bayesanova.estimates.grid import Names
 from bayesanova.estimates.means import effects
 from bayesanova.estimates.raw import raw_effects
 from bayesanova.estimates.scales import untransform
 from bayesanova.model.model import Model
+from bayesanova.model.priors import Normal
 from bayesanova.output.plots.canvas import POINTS, Target, axes_in
 from bayesanova.output.plots.display import Sources, display
 from bayesanova.output.plots.means import means, shrinkage
 from bayesanova.output.plots.residuals import against_fitted, quantiles, rootogram, simulated
-from bayesanova.output.plots.sds import priors, profiles, traces
+from bayesanova.output.plots.sds import Curves, priors, profiles, traces
 from bayesanova.posterior.draws import Posterior, finite_kind
 
 
@@ -195,14 +196,31 @@ def require_sources(design: Design) -> None:
 
 
 def draw_priors(model: Model, posterior: Posterior, terms: Names, ax: Target) -> Figure:
-    def density(name: str, sd: Floats) -> Floats:
-        return np.exp(sd_log_prior(model, posterior, name, sd))
-
     design = model.design
-    names = chosen_rows(design, terms, design.sd_names)
-    draws = _sigma(design, posterior, names).reshape(-1, len(names))
-    densities = [partial(density, name) for name in names]
-    return priors(names, draws, densities, _units(design, names), axis=sd_axis(model), ax=ax)
+    locations = [*(term.name for term in design.covariate_terms), INTERCEPT]
+    if terms is None:
+        given = [name for name in locations if name in model.prior.named or not design.sd_names]
+        # One axes has room for one panel.
+        terms = design.sd_names or given[:1] if len(axes_in(ax)) == 1 else design.sd_names + given
+    names = chosen_rows(design, terms, [*design.sd_names, *locations])
+
+    def sd(name: str) -> Curves:
+        draws = _sigma(design, posterior, [name]).ravel()
+        return Curves(name, draws, partial(sd_log_prior, model, posterior, name), sd_axis(model))
+
+    def coefficient(name: str) -> Curves:
+        prior, draws = coefficient_prior(model, posterior, name)
+        axis = mean_axis(model, "link")
+        if name != INTERCEPT:
+            axis += f" per unit of {design.term(name).slope_of}"
+        elif design.covariate_terms:
+            axis += " at the covariates' means"
+        bulk = prior.mean + prior.sd * np.array([-3, 3]) if isinstance(prior, Normal) else draws[:1]
+        return Curves(name, draws, partial(log_density, prior), axis, bulk)
+
+    sds = [name for name in names if name not in locations]
+    coefficients = [coefficient(name) for name in names if name in locations]
+    return priors(list(map(sd, sds)), _units(design, sds), coefficients, ax)
 
 
 def draw_trace(design: Design, posterior: Posterior, terms: Names, ax: Target) -> Figure:

@@ -145,6 +145,7 @@ class Fit(WithResidualCovariance, WithRandomCovariance):
         s is the SD of a row's effects as the classical table defines them, so a main effect's is
         that of its marginal means. `finite="projected"` measures a row apart from its
         interactions, and `"plain"` takes the raw coefficients; `s_marginal` keeps the default.
+        A covariate's s has no sign, so a model with any also has the columns of `slope`.
 
         >>> import bayesanova as ba
         >>> fit = ba.anova("breaks ~ wool * tension", ba.datasets.load("warpbreaks"), seed=1)
@@ -253,7 +254,10 @@ class Fit(WithResidualCovariance, WithRandomCovariance):
         return shares(self.shares(prob=prob), prob, ax)
 
     def plot_priors(self, terms: str | Sequence[str] | None = None, *, ax: Target = None) -> Figure:
-        """The prior of each σ, or of those in `terms`, beside its posterior.
+        """Each prior beside its posterior: every σ's, and any that you gave a coefficient.
+
+        `terms` chooses among the rows and "Intercept". The σs share a panel, and each coefficient
+        has its own.
 
         >>> import bayesanova as ba
         >>> fit = ba.anova("yield ~ (1 | batch)", ba.datasets.load("dyestuff"), seed=1)

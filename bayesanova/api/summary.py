@@ -15,6 +15,7 @@ from bayesanova.linalg.rank import rank
 from bayesanova.model.model import Model
 from bayesanova.model.parameters import CONTRAST_SD, CORRELATION
 from bayesanova.posterior.draws import Posterior, finite_kind
+from bayesanova.posterior.finite import TermSds
 from bayesanova.tables.numbers import intervals
 from bayesanova.tables.sections import Section
 
@@ -22,12 +23,24 @@ SUMMARY_COLUMNS = (
     *("s", "s_low", "s_high", "sigma", "sigma_low", "sigma_high", "ess", "rhat"),
     *("s_marginal", "s_marginal_low", "s_marginal_high"),
 )
+SLOPE_COLUMNS = ("slope", "slope_low", "slope_high")
 
 
 def summary_table(design: Design, posterior: Posterior, finite: str, prob: float) -> pd.DataFrame:
     columns: dict[str, Any] = dict(zip(("levels", "df"), row_sizes(design).T, strict=True))
     columns |= zip(SUMMARY_COLUMNS, summary_numbers(posterior, finite, prob).T, strict=True)
+    if design.covariate_terms:
+        columns |= zip(
+            SLOPE_COLUMNS, slope_numbers(TermSds(design), posterior, prob).T, strict=True
+        )
     return pd.DataFrame(columns, pd.Index(design.row_names, name="source"))
+
+
+def slope_numbers(terms: TermSds, posterior: Posterior, prob: float) -> Floats:
+    """Rows × `SLOPE_COLUMNS`, which are NaN but for covariates."""
+    points = _points(terms.slopes(posterior.coefficients), prob)
+    residuals = posterior.sigma.shape[2] - len(points)
+    return np.pad(points, [(0, residuals), (0, 0)], constant_values=np.nan)
 
 
 def summary_numbers(posterior: Posterior, finite: str, prob: float) -> Floats:
@@ -77,8 +90,11 @@ def table_sections(model: Model, posterior: Posterior, finite: str) -> list[Sect
         "Medians [95% intervals]. s is the SD of the levels at hand, and sigma that of the "
         "population they come from."
     ]
+    if design.covariate_terms:
+        columns["slope"] = intervals(slope_numbers(TermSds(design), posterior, 0.95).tolist())
+        lines[0] += " A covariate's s is its slope without the sign."
     if not model.family.has_residual:
-        lines.append(f"Both are on the {model.family.link.name} scale.")
+        lines.append(f"All are on the {model.family.link.name} scale.")
     if slopes := [term.name for term in design.terms if term.covariates]:
         lines.append(f"Slopes ({listed(slopes)}) are per unit of their covariate.")
     lines += _origin_lines(design)

@@ -1,5 +1,6 @@
 """Whether a posterior can be trusted: its sensitivity to the prior, and its convergence."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -37,14 +38,36 @@ def sd_log_prior(model: Model, posterior: Posterior, name: str, sd: Floats) -> F
     if isinstance(prior, PooledHalfCauchy):
         pooled = np.median(posterior.extras["pooled_scale"]) / model.design.term(name).unit
         prior = HalfCauchy(float(pooled))
+    return log_density(prior, sd)
+
+
+def log_density(prior: AnyPrior, values: Floats) -> Floats:
+    """Up to a constant."""
+    if isinstance(prior, Normal):
+        return -(((values - prior.mean) / prior.sd) ** 2) / 2
     if (form := as_half_t(prior)) is None:
         import pymc as pm
 
-        return np.asarray(pm.logp(prior, sd).eval(mode="FAST_COMPILE"))
+        return np.asarray(pm.logp(prior, values).eval(mode="FAST_COMPILE"))
     nu, scale, upper = form
-    square = (sd / scale) ** 2
+    square = (values / scale) ** 2
     density = -square / 2 if nu == np.inf else -(nu + 1) / 2 * np.log1p(square / nu)
-    return np.where(sd <= upper, density, -np.inf)
+    return np.where(values <= upper, density, -np.inf)
+
+
+def coefficient_prior(model: Model, posterior: Posterior, name: str) -> tuple[AnyPrior, Floats]:
+    """The prior and the draws of a slope per unit, or of the intercept at the covariates' means."""
+    design, prior = model.design, model.prior
+    slopes = posterior.coefficients[..., design.slope_places]
+    if name == INTERCEPT:
+        return prior.intercept, (posterior.coefficients[..., 0] + slopes @ prior.means).ravel()
+    k = design.covariate_terms.index(design.term(name))
+    own = prior.slopes[k]
+    if isinstance(own, Normal):
+        # The default priors are on uncorrelated combinations of the covariates.
+        parts = [(w, p) for w, p in zip(prior.basis[k], prior.slopes, strict=True) if w]
+        own = Normal(sum(w * p.mean for w, p in parts), math.hypot(*(w * p.sd for w, p in parts)))
+    return own, slopes[..., k].ravel()
 
 
 def prior_sensitivity(
@@ -111,7 +134,7 @@ def _finding(call: Call, model: Model, trouble: str, name: str, wider: Prior | N
     """The remedy is the default prior, or if that was used a `wider` one, if any would help."""
     chosen = _chosen(model)
     if name in chosen:
-        shared = not model.prior.named or isinstance(chosen[name], PooledHalfCauchy)
+        shared = _is_one_for_all(model, chosen) or isinstance(chosen[name], PooledHalfCauchy)
         others = {
             k: p for k, p in chosen.items() if k != name and not (shared and p == chosen[name])
         }
@@ -126,9 +149,15 @@ def _finding(call: Call, model: Model, trouble: str, name: str, wider: Prior | N
 def with_priors(call: Call, model: Model) -> Call:
     """The call with the priors that the user chose."""
     chosen = _chosen(model)
-    distinct = list(dict.fromkeys(map(_typed, chosen.values())))
-    is_for_all = not model.prior.named and len(distinct) == 1
-    return replace(call, sampling=(f"priors={distinct[0]}",)) if is_for_all else _with(call, chosen)
+    if _is_one_for_all(model, chosen):
+        return replace(call, sampling=(f"priors={_typed(next(iter(chosen.values())))}",))
+    return _with(call, chosen)
+
+
+def _is_one_for_all(model: Model, chosen: dict[str, AnyPrior]) -> bool:
+    """Whether every batch, and nothing else, has the same prior from the user."""
+    is_every_batch = chosen.keys() == {term.name for term in model.design.batches}
+    return is_every_batch and len(set(map(_typed, chosen.values()))) == 1
 
 
 def _chosen(model: Model) -> dict[str, AnyPrior]:

@@ -51,12 +51,6 @@ def require_independent(design: Design) -> None:
 def measured_batch(design: Design, name: str, batches: Sequence[Term]) -> Term:
     """The one of some batches whose levels are measured, by its row or by its innermost factor."""
     holding = [term for term in batches if name in term.factor_names and not term.covariates]
-    column = None if holding else design.source.columns.get(name)
-    if column is not None and len(np.unique(column.levels()[0][design.kept])) == design.n:
-        raise AnovaError(
-            f"Each '{name}' has one row, so its true value cannot be told from the error of "
-            "measurement. Measure at least some of them twice."
-        )
     term = min(holding, key=lambda term: len(term.factors)) if holding else design.term(name)
     if term not in batches:
         raise unknown("batch of effects called", name, [term.name for term in batches])

@@ -154,6 +154,19 @@ class PosteriorVariances(Variances):
         self._draws = np.array([*own, np.broadcast_to(noise, draws.shape[1:])])
         self.estimate = np.median(self._draws, axis=1)
 
+    def sd(self, weights: Floats, prob: float) -> Floats:
+        """A sum's interval reaches down as far as the shortest one does. One SD's is the table's.
+
+        No draw of a variance is zero, so a central interval often lies above a sum of which one
+        part is small, such as a gauge's with operators who are alike.
+        """
+        median, low, high = super().sd(weights, prob)
+        if np.count_nonzero(weights) > 1:
+            draws = np.sort(np.sqrt(np.maximum(weights @ self._draws, 0.0)))
+            tops = draws[int(prob * len(draws)) :]
+            low = min(low, draws[np.argmin(tops - draws[: len(tops)])])
+        return np.array([median, low, high])
+
     def is_negative(self, weights: Floats, prob: float) -> bool:
         """A posterior can only pile up at zero. If it does, the likelihood's mean squares tell."""
         from bayesanova.engines.likelihood.fitting import fit_likelihood

@@ -42,18 +42,17 @@ class TermSds:
                 for term, margin in margins(design, batch, spanned, weights[batch]):
                     self._finer[term].append(margin)
         # A covariate row's s is its centred slope, which draws on the terms of higher degree too.
-        self._slopes: dict[Term, list[tuple[Term, float]]] = {t: [] for t in design.covariate_terms}
+        self._slopes: dict[Term, list[Margin]] = {term: [] for term in design.covariate_terms}
+        count = design.coefficient_count
         for term in (term for term in design.terms if term.covariates and not term.random):
+            places = np.arange(term.levels) + design.slices[term.name].start
             for row, weight in centred_slopes(design.terms, term).items():
-                if not term.is_batch:
-                    self._slopes[row].append((term, weight))
-                    continue
-                places = np.arange(design.coefficient_count)[design.slices[term.name]]
-                self._finer[row].append(Margin(places, 0 * places, weight * weights[term]))
+                margin = Margin(places, 0 * places, weight * weights.get(term, np.ones(1)))
+                (self._finer if term.is_batch else self._slopes)[row].append(margin)
 
         self._dense: tuple[Floats, Floats, Ints] | None = None
         # For a small design, one matrix does in a single step what takes many short passes.
-        if self._terms and (count := design.coefficient_count) <= _FEW_COEFFICIENTS:
+        if self._terms and count <= _FEW_COEFFICIENTS:
             places, maps, df = zip(*self._vectors(np.eye(count)), strict=True)
             sizes = [len(each) for each in maps]
             averages = np.repeat(np.diag(1 / np.array(df)), sizes, axis=1)
@@ -73,14 +72,26 @@ class TermSds:
         mapped = maps @ coefficients
         out[:, : len(self._terms)] = np.sqrt(averages @ np.square(mapped, out=mapped))[sources]
 
+    def slopes(self, coefficients: Floats) -> Floats:
+        """Each row's signed slope, whose size is its marginal s; NaN for a batch.
+
+        The coefficients lie along the last axis, and so do the rows.
+        """
+        slopes = np.full((*coefficients.shape[:-1], len(self._terms)), np.nan)
+        for term, own in self._slopes.items():
+            parts = (coefficients[..., m.places] @ m.weights for m in [*own, *self._finer[term]])
+            slopes[..., self._terms.index(term)] = sum(parts)
+        return slopes
+
     def _vectors(self, coefficients: Floats) -> Iterator[tuple[tuple[slice, int], Floats, int]]:
         """Some kinds of one row, the linear map whose root mean square they are, and its df."""
         every, marginal, plain = slice(None), slice(1, 2), slice(2, 3)
         for row, term in enumerate(self._terms):
             own = coefficients[self._slices[term.name]]
             if not term.is_batch:
-                parts = (w * coefficients[self._slices[t.name]] for t, w in self._slopes[term])
-                own = sum(parts, np.zeros_like(own))
+                own = np.zeros_like(own)
+                for margin in self._slopes[term]:
+                    margin.add(own, coefficients)
             project = self._projections.get(term.name, np.asarray)
             yield (every, row), project(own), term.df
             if self._finer[term] or term in self._with_mean:

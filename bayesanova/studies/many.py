@@ -12,12 +12,17 @@ import pandas as pd
 
 from bayesanova.api.description import design_notes
 from bayesanova.api.preparation import options_from, with_layout_warning
-from bayesanova.api.summary import SUMMARY_COLUMNS, row_sizes, summary_numbers
+from bayesanova.api.summary import (
+    SLOPE_COLUMNS,
+    SUMMARY_COLUMNS,
+    row_sizes,
+    slope_numbers,
+    summary_numbers,
+)
 from bayesanova.arguments import check_run_size, settle_seed, tail_of, whole_number
 from bayesanova.arrays import Bools, Floats, runs
-from bayesanova.checks.dispersion import overdispersion
 from bayesanova.checks.rewriting import Call
-from bayesanova.checks.strata import Bases, lacking_strata, missing_strata
+from bayesanova.checks.screens import FAULTS, Screens
 from bayesanova.design.build import columns_needed
 from bayesanova.design.design import Design, Options
 from bayesanova.design.refusals import require_residual_variation
@@ -38,11 +43,21 @@ from bayesanova.model.model import Model, check_priors, read_model, specify
 from bayesanova.model.priors import Prior, Priors
 from bayesanova.notes import Note, warn
 from bayesanova.posterior.draws import Posterior, finite_kind, sampling_notes
+from bayesanova.posterior.finite import TermSds
 from bayesanova.progress import Progress
 from bayesanova.tables.frame import tabular
 from bayesanova.workers import run_tasks
 
-COLUMNS = ("n", "levels", "df", *SUMMARY_COLUMNS, "share", "share_low", "share_high")
+COLUMNS = (
+    "n",
+    "levels",
+    "df",
+    *SUMMARY_COLUMNS,
+    *SLOPE_COLUMNS,
+    "share",
+    "share_low",
+    "share_high",
+)
 # The name under which each response in turn joins the design's table.
 _SLOT = "the response"
 
@@ -116,12 +131,12 @@ class _Shared:
         self.call = Call.of(model, "anova_many").with_options(
             event=job.options.event, levels=job.options.levels
         )
-        self.strata = lacking_strata(design)
-        self.bases: Bases = {}
+        self.screens = Screens(design, many=True)
         # Missing rows can change the design, as when a level goes or terms become confounded.
         self.notes = [
             note for note in design.notes if note not in job.notes and note.code != "missing-values"
         ]
+        self.terms = TermSds(design) if design.covariate_terms else None
         self.sizes = np.column_stack([np.full(len(design.row_names), design.n), row_sizes(design)])
 
     def fit(self, column: Column) -> ResponseFit:
@@ -150,9 +165,11 @@ class _Shared:
         shares = interval_points(share_draws(model, posterior).T.copy(), job.prob)
         doubts = [note for note in sampling_notes(posterior, job.ess) if note.serious]
         status = "not converged" if doubts else "ok"
-        numbers = np.hstack([self.sizes, summary, shares])
-        missing = missing_strata(replace(self.call, model=model), self.strata, self.bases)
-        faults = (*missing.notes, *overdispersion(missing))
+        slopes = np.full_like(shares, np.nan)
+        if self.terms is not None:
+            slopes = slope_numbers(self.terms, posterior, job.prob)
+        numbers = np.hstack([self.sizes, summary, slopes, shares])
+        faults = self.screens.faults(replace(self.call, model=model))
         message = " ".join([*doubts, *faults, *self.notes])
         return ResponseFit(status, message, design.row_names, numbers, faults)
 
@@ -224,7 +241,6 @@ def _matching_rows(theirs: pd.Index, ours: pd.Index) -> np.ndarray | None:
 # from about `_LONG` on.
 _ROWS_PER_TASK = 10_000
 _LONG = 1_000
-_FAULTS = {"missing-stratum": "a missing error stratum", "overdispersion": "overdispersion"}
 _BY_CHANCE = 0.05
 
 
@@ -316,7 +332,7 @@ def anova_many(
 
 def _on_the_model(outcomes: dict[str, ResponseFit]) -> Iterator[Note]:
     """One note for all the responses that show the same fault in the model."""
-    for code, fault in _FAULTS.items():
+    for code, fault in FAULTS.items():
         names = [name for name, o in outcomes.items() if any(n.code == code for n in o.faults)]
         if names:
             first = next(note for note in outcomes[names[0]].faults if note.code == code)
@@ -338,6 +354,8 @@ def _tidy(design: Design, outcomes: dict[str, ResponseFit], seed: int) -> pd.Dat
     numbers = np.vstack([blank if o.numbers is None else o.numbers for o in outcomes.values()])
     parts = [table.iloc[:, :3], pd.DataFrame(numbers, columns=COLUMNS), table["message"]]
     table = pd.concat(parts, axis=1)
+    if not design.covariate_terms:
+        table = table.drop(columns=list(SLOPE_COLUMNS))
     notes = []
     if failed := [name for name, outcome in outcomes.items() if outcome.status != "ok"]:
         text = f"{len(failed):,} of {len(outcomes):,} responses have a status other than 'ok': "

@@ -99,6 +99,18 @@ def test_s_is_the_marginal_one_unless_another_is_asked_for():
     assert "marginal" not in str(fit)
 
 
+def test_a_covariates_slope_is_shown_with_its_sign():
+    rng, data = np.random.default_rng(0), ba.layout(arm=2, x=np.linspace(0, 1, 40).tolist())
+    data["y"] = np.where(data["arm"] == 1, 5, -5.4) * (data["x"] - 0.5) + rng.normal(size=80)
+    expected = ba.classical_anova("y ~ arm * x", data).slopes("x").iloc[0]
+    fit, many = ba.anova("y ~ arm * x", data, seed=1), ba.anova_many("~ arm * x", data, "y", seed=1)
+    assert expected["low"] < expected["estimate"] < 0 < expected["high"]
+    for table in (fit.summary(), many.set_index("source")):
+        found = table[["slope", "slope_low", "slope_high"]].dropna()
+        np.testing.assert_allclose(found, [expected[["estimate", "low", "high"]]], atol=0.08)
+    assert " [-" in str(fit)
+
+
 def test_sigma_by_rows_share_out_the_residual_df():
     table = ba.anova("yield ~ variety + block", OATS, sigma_by="variety", seed=1).summary()
     assert table.index[2:].tolist() == [f"Residual[{v}]" for v in sorted(OATS.variety.unique())]

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import arviz_stats as az
 import numpy as np
 import pandas as pd
 import pytest
@@ -98,7 +99,12 @@ def test_a_fit_works_draw_by_draw_on_sigma_or_s():
         day, run, noise = draws.reshape(-1, 3).T ** 2
         points = partial(np.quantile, q=[0.5, 0.025, 0.975])
         total = fit.precision(finite=finite).loc["total"]
-        assert_allclose(total.iloc[:3], points(np.sqrt(day + run + noise)))
+        sums = np.sqrt(day + run + noise)
+        shortest = az.hdi(sums, prob=0.95)[0]
+        assert_allclose(total.iloc[:3], np.minimum(points(sums), [np.inf, shortest, np.inf]), 1e-3)
+        kind = "s" if finite else "sigma"
+        alone = fit.summary().loc["day", [kind, f"{kind}_low", f"{kind}_high"]]
+        assert_allclose(fit.precision(finite=finite).loc["day"].iloc[:3], alone)
         assert_allclose(total.iloc[3:], 100 * total.iloc[:3] / data["y"].mean())
         table = fit.reliability("day", n={"run": 3, "Residual": 5}, finite=finite)
         assert_allclose(table, [points(day / (day + run / 3 + noise / 15))] * 2)
@@ -276,7 +282,7 @@ def test_a_mean_and_an_effect_over_fixed_conditions_have_split_half_reliability(
     assert_allclose(result.reliability("id", n={"cond": 3})["estimate"], crossing["estimate"], 1e-4)
 
 
-@pytest.mark.parametrize("analysis", [ba.classical_anova, partial(ba.anova, seed=1)])
+@every_analysis
 def test_a_slopes_reliability_is_that_of_each_units_own_line(analysis):
     sleep = ba.datasets.load("sleep")
     y = sleep.pivot_table("reaction", "days", "subject")
@@ -284,12 +290,6 @@ def test_a_slopes_reliability_is_that_of_each_units_own_line(analysis):
     expected = 1 - squares.mean() / 8 / 82.5 / slopes.var(ddof=1)
     table = analysis("reaction ~ days + (days | subject)", sleep).reliability("days|subject")
     assert_allclose(table["estimate"], expected, atol=0.03)
-
-
-def test_a_unit_that_was_measured_once_is_refused_for_that():
-    marks = RATINGS.assign(essay=[f"e{k}" for k in range(24)])
-    with pytest.raises(ba.AnovaError, match="Each 'essay' has one row"):
-        ba.mixed_model("y ~ (1 | judge) + (1 | essay)", marks).reliability("essay")
 
 
 def test_correlated_residuals_are_no_repeatability():

@@ -145,8 +145,8 @@ class BayesianReport(Report):
             yield Section(text=["The draws were made elsewhere, under that model's own priors."])
             return
         yield Section(table=priors_in_words(self.model))
-        if self.model.prior.sds:
-            description = "The prior and posterior of each σ"
+        if self.model.prior.sds or self.model.prior.named:
+            description = "Each prior beside its posterior"
             figure = draw_priors(self.model, self.posterior, None, None)
             yield Folded(description, [Image.of(figure, description)])
 

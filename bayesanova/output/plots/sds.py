@@ -2,56 +2,90 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from arviz_plots import PlotCollection, plot_trace
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from scipy.interpolate import PchipInterpolator
 from scipy.special import ndtri
 
 from bayesanova.arrays import Floats
+from bayesanova.errors import AnovaError
 from bayesanova.output.plots import style
 from bayesanova.output.plots.canvas import RowAxis, Target, canvas, density, ridge
 from bayesanova.output.plots.display import axis_end, slopes_explained
 
 
+class Curves(NamedTuple):
+    """One unknown's draws and log prior. A coefficient's axis takes in the prior's `bulk`."""
+
+    name: str
+    draws: Floats
+    log_prior: Callable[[Floats], Floats]
+    axis: str
+    bulk: Floats = np.empty(0)
+
+
+# An axis reaches at most this many widths of a coefficient's posterior beyond it.
+_REACH = 3.0
+_AXIS_INCHES = 0.55
+
+
 def priors(
-    names: Sequence[str],
-    draws: Floats,
-    densities: Sequence[Callable[[Floats], Floats]],
-    units: Floats,
-    *,
-    axis: str,
-    ax: Target = None,
+    sds: Sequence[Curves], units: Floats, coefficients: Sequence[Curves], ax: Target = None
 ) -> Figure:
-    """A row for each column of `draws`, with its prior density. `units` is as in `Sources`."""
-    factors = np.nan_to_num(units, nan=1.0)
-    draws = draws * factors
-    quartile, tail = np.quantile(draws, [0.75, 0.99], axis=0)
-    limit = axis_end(np.minimum(2 * quartile, 1.2 * tail), tail)
-    pitch = float(np.interp(len(names), [4, 20], [0.6, 0.34]))
-    rows = RowAxis.of(names, pitch=pitch)
-    page = canvas(ax, rows.size())
-    rows.mark(page.ax)
-    page.ax.set_xlim(0, limit)
-    grid, rise = np.linspace(limit / 1000, limit, 200), 0.8 * pitch
-    for base, values, prior, factor in zip(
-        rows.y + rise / 2, draws.T, densities, factors, strict=True
-    ):
-        ridge(page.ax, grid, prior(grid / factor), base, rise, style.GREY)
-        ridge(page.ax, *density(values, 0), base, rise, style.BLUE)
-    style.name_axes(page.ax, axis)
+    """A panel for all the SDs, whose `units` are as in `Sources`, and one for each coefficient."""
+    panels = [sds] * bool(sds) + [[own] for own in coefficients]
+    pitch = float(np.interp(len(sds) + len(coefficients), [4, 20], [0.6, 0.34]))
+    rows = [RowAxis.of([own.name for own in panel], pitch=pitch) for panel in panels]
+    width, heights = max(own.size()[0] for own in rows), [own.height + 0.12 for own in rows]
+    page = canvas(ax, (width, 0.3 + sum(heights) + _AXIS_INCHES * len(rows)), len(rows), 1)
+    if page.is_overlaid:
+        raise AnovaError(f"Each coefficient has its own scale, so ax= needs {len(rows)} Axes.")
+    if page.is_ours and (grid := page.ax.get_gridspec()):
+        grid.set_height_ratios(heights)
+    for axes, panel, own in zip(page.panels, panels, rows, strict=True):
+        own.mark(axes)
+        style.name_axes(axes, panel[0].axis)
+        factors = np.nan_to_num(units, nan=1.0) if panel is sds else np.ones(1)
+        axes.set_xlim(_sd_range(sds, factors) if panel is sds else _range(panel[0]))
+        for curves, y, factor in zip(panel, own.y, factors, strict=True):
+            _ridges(axes, curves, factor, y, 0.8 * pitch)
     colours = {"prior": style.GREY, "posterior": style.BLUE}
     style.legend(page.ax, {name: Patch(color=c, alpha=0.5, lw=0) for name, c in colours.items()})
     return page.finish(
         "Each curve is scaled to its own peak. Where the two fall away together, the prior is "
-        "what limits σ.",
-        slopes_explained(names, units),
+        "what limits the estimate.",
+        slopes_explained([own.name for own in sds], units),
     )
+
+
+def _sd_range(sds: Sequence[Curves], factors: Floats) -> tuple[float, float]:
+    quartile, tail = np.quantile([own.draws for own in sds], [0.75, 0.99], axis=1) * factors
+    return 0.0, axis_end(np.minimum(2 * quartile, 1.2 * tail), tail)
+
+
+def _range(curves: Curves) -> tuple[float, float]:
+    low, high = np.quantile(curves.draws, [0.001, 0.999])
+    ends = np.r_[1.5 * low - high / 2, 1.5 * high - low / 2, curves.bulk]
+    ends = ends.clip(low - _REACH * (high - low), high + _REACH * (high - low))
+    return float(ends.min()), float(ends.max())
+
+
+def _ridges(ax: Axes, curves: Curves, factor: float, y: float, rise: float) -> None:
+    low, high = ax.get_xlim()
+    grid = np.linspace(low + (high - low) / 1000, high, 200)
+    logs = curves.log_prior(grid / factor)
+    ridge(ax, grid, np.exp(logs - logs.max()), y + rise / 2, rise, style.GREY)
+    # A long tail would take up the resolution.
+    draws = curves.draws * factor
+    ridge(ax, *density(draws[draws < 2 * high - low], low), y + rise / 2, rise, style.BLUE)
 
 
 def profiles(curves: Mapping[str, pd.DataFrame], *, criterion: str, ax: Target = None) -> Figure:
