@@ -265,7 +265,8 @@ class _Study:
         over = " × ".join(parts) or "1 replicate"
         text = f"A score is the mean for one '{name}' over {over}."
         if not self._scores.are_means:
-            text = f"A score is one unit's own estimate of '{name}', from {over} in each level."
+            each = "" if self.unit.covariates else " in each condition"
+            text = f"A score is one unit's own estimate of '{name}', from {over}{each}."
         if self._is_cullis:
             text += " The study is unbalanced, so scores are BLUPs, as in Cullis's heritability."
         if others := [term.name for term in self._true(sizes) if term is not self.unit]:

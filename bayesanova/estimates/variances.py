@@ -257,7 +257,6 @@ def _normal_places(dimensions: int) -> Floats:
 def by_moments(analysis: Analysis, batches: tuple[Term, ...]) -> Variances:
     """The classical table's estimates and mean squares."""
     skeleton, design = analysis.skeleton, analysis.skeleton.design
-    batches = batches or effect_batches(design, every=False)
     random = tuple(m for m, term in enumerate(design.terms) if term.random or term in batches)
     weights, means, df = moment_squares(replace(skeleton, random=random), analysis.y)
     weights = weights[[*(random.index(design.terms.index(term)) for term in batches), -1]]

@@ -15,7 +15,7 @@ PRIORS = {"days": ba.Normal(5, 2), "Intercept": ba.Normal(300, 20)}
 @pytest.fixture(scope="module")
 def fit():
     sleep = ba.datasets.load("sleep")
-    return ba.anova("reaction ~ days + (1 | subject)", sleep, priors=PRIORS, seed=1)
+    return ba.anova("reaction ~ I(days) + (1 | subject)", sleep, priors=PRIORS, seed=1)
 
 
 def test_a_coefficient_with_the_users_prior_has_a_panel_of_its_own(fit):
