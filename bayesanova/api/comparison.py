@@ -144,6 +144,13 @@ def _test_notes(
             f"The test of {listed(richer)} asks whether there is any overdispersion or any extra "
             "zero. None is the edge of the range, so its p is too large: about twice the true one.",
         )
+    if sparse := [name for name, fit in models.items() if fit.solution.is_bias_reduced]:
+        yield Note(
+            "sparse-levels",
+            f"Many fixed effects of {listed(sparse)} rest on few observations each, so these p "
+            "values can be far too small. Go by the larger model's tests(), which allow for that.",
+            serious=True,
+        )
     if lost := [name for name, fit in models.items() if not fit.solution.converged]:
         yield Note(
             "likelihood-not-converged",

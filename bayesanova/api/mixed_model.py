@@ -66,7 +66,8 @@ def mixed_model(
 ) -> MixedModel:
     """Fit a mixed model by REML, or by ML with `method="ml"`.
 
-    Every other family but Student's t is fitted by ML, with the Laplace approximation. For a
+    Every other family but Student's t is fitted by ML, with the Laplace approximation. Where sparse
+    levels would bias that, the estimates are corrected, unless `method="ml"` is given. For a
     Gaussian one, `df="satterthwaite"` replaces Kenward and Roger's method in tests and contrasts,
     and `sigma_by` names a column whose levels each get a residual SD.
 
@@ -202,8 +203,8 @@ class MixedModel(WithResidualCovariance, WithRandomCovariance):
 
         "kenward-roger", the default, and "satterthwaite" give `F, df, den_df, p`. The first is
         defined for REML only, so an ML fit is refitted for it. "wald" gives `chisq, df, p`. So does
-        the default for a family with a link, but where a test rests on few units it adds
-        `den_df`, and p is that of an F test.
+        the default for a family with a link, but where a test rests on few units it adds `F`
+        and `den_df`, and p is theirs.
 
         >>> import bayesanova as ba
         >>> oats = ba.datasets.load("oats")
@@ -364,9 +365,15 @@ class MixedModel(WithResidualCovariance, WithRandomCovariance):
             path
         )
 
+    @property
+    def _how_fitted(self) -> str:
+        codes = {note.code for note in self.notes}
+        how = "quadrature" if "quadrature" in codes else "Laplace"
+        return f"{'bias-reduced ' * self.solution.is_bias_reduced}ML, {how}"
+
     def sections(self) -> list[Section]:
         design, gaussian = self.design, self.model.family.is_gaussian
-        how = self.method.upper() if gaussian else f"ML, Laplace, {self.model.family.name}"
+        how = self.method.upper() if gaussian else f"{self._how_fitted}, {self.model.family.name}"
         sections = [Section(f"Mixed model ({how}): {design.formula}"), *design_sections(design)]
         if len(self.variances):
             sections.append(Section("Variances", table=self._variance_table()))

@@ -81,17 +81,19 @@ class LikelihoodEstimates(Estimates):
 
     def summarise(self, rows: Means, prob: float) -> pd.DataFrame:
         if isinstance(rows, LinearFunctions):
-            return self._table(self._moments(rows), prob)
+            return self._with_plain_errors(self._table(self._moments(rows), prob), rows)
         tangent = self._tangent(rows)
         moments = self._along(tangent, self._moments(tangent.rows))
         critical = critical_t(2 * tail_of(prob), moments.df)
         low, high = tangent.interval(moments.se, critical)
-        return moments.table(critical).assign(low=low, high=high)
+        table = moments.table(critical).assign(low=low, high=high)
+        return self._with_plain_errors(table, tangent.rows)
 
     def summarise_coefficients(self, rows: LinearFunctions, prob: float) -> pd.DataFrame:
         """Without Kenward and Roger's addition to the SE, as such a table is usually reported."""
         moments = _Moments(*self.solution.estimate(rows.matrix(), adjusted=False))
-        return self._table(moments.without(self._lacking(rows)), prob)
+        table = self._table(moments.without(self._lacking(rows)), prob)
+        return self._with_plain_errors(table, rows)
 
     def spread(self, rows: Means, prob: float) -> tuple[Floats, Floats]:
         if isinstance(rows, Averages):
@@ -108,18 +110,24 @@ class LikelihoodEstimates(Estimates):
                 "equivalence test here, see whether the interval with prob=0.9 lies in the region."
             )
         alpha = 2 * tail_of(prob)
-        moments, adjustment, known = self._contrasts(rows, comparisons)
+        moments, adjustment, known, contrasts = self._contrasts(rows, comparisons)
         # Levels of a batch whose variance is zero differ by exactly nothing.
         critical, p = np.zeros(len(comparisons)), np.where(moments.se == 0, 1.0, np.nan)
         critical[known] = adjustment.critical(alpha, moments.df[known])
         p[known] = adjustment.p(moments.estimate[known] / moments.se[known], moments.df[known])
-        table = moments.table(critical).assign(p=p)
+        table = self._with_plain_errors(moments.table(critical).assign(p=p), contrasts)
         table.attrs["notes"] = adjustment.notes()
+        if (most := np.max(moments.se[known] / table["se"].to_numpy()[known], initial=1)) > 1.02:
+            text = (
+                "With few units ML's standard errors are too small, so the intervals and p values "
+                f"take them as up to {most:.2f} times those shown."
+            )
+            table.attrs["notes"] = [*table.attrs["notes"], Note("few-units", text)]
         return table
 
     def differ(self, rows: Means, pairs: Comparisons, prob: float) -> Bools:
         differ = np.zeros(len(pairs), dtype=bool)
-        (estimate, se, df), adjustment, known = self._contrasts(rows, pairs)
+        (estimate, se, df), adjustment, known, _ = self._contrasts(rows, pairs)
         differ[known] = adjustment.p(estimate[known] / se[known], df[known]) < 2 * tail_of(prob)
         return differ
 
@@ -151,6 +159,12 @@ class LikelihoodEstimates(Estimates):
 
     def _table(self, moments: _Moments, prob: float) -> pd.DataFrame:
         return moments.table(critical_t(2 * tail_of(prob), moments.df))
+
+    def _with_plain_errors(self, table: pd.DataFrame, rows: LinearFunctions) -> pd.DataFrame:
+        """Under a link a table shows ML's standard errors, as R does, even if units are few."""
+        if not isinstance(self.solution, Solution) or self.model.family.has_residual:
+            return table
+        return table.assign(se=table["se"] / self.solution.widening(rows.matrix()))
 
     def _moments(self, rows: LinearFunctions) -> _Moments:
         sizes = abs(rows.mix).sign() @ np.diff(rows.basis.indptr)
@@ -187,8 +201,8 @@ class LikelihoodEstimates(Estimates):
 
     def _contrasts(
         self, rows: Means, comparisons: Comparisons
-    ) -> tuple[_Moments, Adjustment, Ints]:
-        """The contrasts, and their adjustment, which covers those at the places given last."""
+    ) -> tuple[_Moments, Adjustment, Ints, LinearFunctions]:
+        """The contrasts, their adjustment, the places of those that it covers, and their rows."""
         weights, tangent = comparisons.weights, None
         if isinstance(rows, Averages):
             tangent = self._tangent(rows)
@@ -218,4 +232,4 @@ class LikelihoodEstimates(Estimates):
             added = others[places] @ half[places].T
             return np.asarray(found + added + added.T)
 
-        return moments, Adjustment(comparisons, known, covariance), known
+        return moments, Adjustment(comparisons, known, covariance), known, contrasts

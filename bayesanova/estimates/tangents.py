@@ -19,6 +19,8 @@ _STEP = 1e-4
 _PARAMETER_STEP = 1e-3
 # Where every row is an extra zero, the logit is infinite and has no Wald interval.
 _NO_COUNTS = 6e-6
+# The share of the way to the end of its range by which a mean may be corrected.
+_MOST_ROOM = 0.99
 
 
 class Tangent:
@@ -53,6 +55,9 @@ class Tangent:
             count = self.others.shape[1]
             covariance = solution.sampling.family.whole[:count, :count]
             self.half = self._shared(self.rows) + self.others @ covariance / 2
+        self._variance_ratio: Floats | float = 1.0
+        if isinstance(solution, Solution) and solution.is_bias_reduced:
+            self._undo_bias_reduction(solution)
 
     def _variance_weights(self) -> Floats:
         """Points × the search's variances: what each adds to the variance about the point."""
@@ -95,8 +100,34 @@ class Tangent:
         solution = self.solution
         count = solution.matrices.cone.count + len(solution.params)
         shared = solution.sampling.family.whole[count:, :count]
-        parts = solution._chunks(rows.matrix())
-        return np.concatenate([solution._fixed(part)[0] @ shared for part in parts])
+        return solution.fixed_times(rows.matrix(), shared)
+
+    def _undo_bias_reduction(self, solution: Solution) -> None:
+        """Bias reduction suits eta, but an average of many levels' responses would add it all up.
+
+        So it is taken back, as far as the points' errors are independent. Twelve cells of counts
+        keep half an event between them, as one does.
+        """
+        weights, first = self.means.weights, self.others.shape[1]
+        rows, (low, high) = self.rows.matrix(), self.means.curve.ends or (0.0, np.inf)
+        moved = solution.reduction
+        moved = solution.fixed_times(rows, moved[first:]) + self.others @ moved[:first]
+        errors = np.nan_to_num(solution.estimate(self.means.points.matrix()).se)
+        together = abs(weights) @ np.abs(self._slopes * errors)
+        shared = solution.estimate(rows).se / np.maximum(together, np.finfo(float).tiny)
+        moved *= np.nan_to_num(np.clip(1 - shared**2, 0.0, 1.0))
+        rooms = np.array([self.values - low, high - self.values])
+        is_mean = np.isclose(weights.sum(axis=1), 1) & (rooms > 0).all(axis=0)
+        moved = np.where(
+            is_mean, np.clip(moved, -_MOST_ROOM * rooms[1], _MOST_ROOM * rooms[0]), moved
+        )
+        self.values = self.values - moved
+        # A count's variance goes with its mean, and a proportion's with the room on both sides.
+        rooms = np.where(is_mean, rooms, np.inf)
+        self._variance_ratio = (1 - moved / rooms[0]) * (1 + moved / rooms[1])
+        scale = np.sqrt(self._variance_ratio)
+        self.rows = self.rows.combined(diags_array(scale, format="csr"))
+        self.others, self.half = scale[:, None] * self.others, scale[:, None] * self.half
 
     @property
     def has_counts(self) -> Bools:
@@ -108,6 +139,7 @@ class Tangent:
         weights = self.means.weights
         to_points = weights.sign().T
         if self.means.curve.ends is None:
+            weights = diags_array(self._variance_ratio * np.ones(len(se))) @ weights
             steepness = weights @ self._slopes
             reach = to_points @ (critical * se / np.where(steepness > 0, steepness, np.inf))
             return weights @ self._at_points(-reach), weights @ self._at_points(reach)
@@ -122,7 +154,9 @@ class Tangent:
             for each in moved
         )
         # At its peak a middle category has no slope, so the second-order term is added.
+        bend = below + above - 2 * middle
+        middle = logit(np.clip((self.values - low) / (high - low), 1e-12, 1 - 1e-12))
         first = se / ((high - low) * expit(middle) * expit(-middle))
-        reach = critical * np.sqrt(first**2 + (below + above - 2 * middle) ** 2 / 2)
+        reach = critical * np.sqrt(first**2 + bend**2 / 2)
         lower, upper = (low + (high - low) * expit(middle + side * reach) for side in (-1, 1))
         return np.minimum(lower, self.values), np.maximum(upper, self.values)

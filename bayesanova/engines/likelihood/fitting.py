@@ -6,6 +6,7 @@ from bayesanova.design.refusals import require_residual_variation
 from bayesanova.design.terms import Term
 from bayesanova.engines.likelihood.iterative import gaussian_optimum
 from bayesanova.engines.likelihood.laplace.deviance import Laplace
+from bayesanova.engines.likelihood.laplace.sparse import allowing_for_sparse_levels
 from bayesanova.engines.likelihood.matrices import ModelMatrices
 from bayesanova.engines.likelihood.solution import Solution
 from bayesanova.engines.likelihood.structured_fit import (
@@ -34,7 +35,7 @@ def has_likelihood_fit(family: Family) -> bool:
 def fit_likelihood(
     model: Model, method: str = "reml", *, all_random: bool = False, budget: float | None = None
 ) -> Solution:
-    """Fit by "reml" or "ml"; a family with a link always by ML, with Laplace's method.
+    """Fit by "reml" or "ml". Under a link both are Laplace's, but "reml" allows for sparse levels.
 
     `all_random` gives every batch a variance, as the Bayesian model does. A fit that would take
     much more than `budget` seconds raises `LimitError` before it starts.
@@ -51,7 +52,7 @@ def fit_likelihood(
                 return fit_structured(matrices, method == "reml", budget)
             if model.family.is_gaussian:
                 return _fit_gaussian(matrices, restricted=method == "reml")
-            return _fit_laplace(matrices)
+            return _fit_laplace(matrices, is_plain=method == "ml")
     except np.linalg.LinAlgError as error:
         raise AnovaError(
             f"The likelihood of '{design.formula}' cannot be computed: its columns are too nearly "
@@ -62,6 +63,8 @@ def fit_likelihood(
 def refit_from(large: Solution, nested: Solution) -> Solution:
     """Search again from the optimum of a nested model, which the first search fell short of."""
     likelihood = large.likelihood
+    if isinstance(likelihood, Laplace) and likelihood.plain is not None:
+        likelihood = likelihood.plain[0]
     with blas_threads_for(large.matrices.pattern.width):
         start = likelihood.start_from(nested.likelihood, nested.point)
         return Solution(likelihood, likelihood.maximise([start]))
@@ -86,12 +89,15 @@ def _fit_gaussian(matrices: ModelMatrices, restricted: bool) -> Solution:
     return Solution(likelihood, outcome)
 
 
-def _fit_laplace(matrices: ModelMatrices) -> Solution:
+def _fit_laplace(matrices: ModelMatrices, is_plain: bool) -> Solution:
     if matrices.model.family.is_continuous:
         _require_spare_rows(matrices)
         require_residual_variation(matrices.design)
     likelihood = Laplace(matrices)
-    return Solution(likelihood, likelihood.maximise())
+    best = likelihood.maximise()
+    if not is_plain:
+        likelihood, best = allowing_for_sparse_levels(likelihood, best)
+    return Solution(likelihood, best)
 
 
 def _require_supported(model: Model) -> None:

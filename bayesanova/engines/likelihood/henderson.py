@@ -18,6 +18,7 @@ from bayesanova.arrays import Floats
 from bayesanova.engines.likelihood.cone import pack, spectrum, turned_axes
 from bayesanova.engines.likelihood.matrices import ModelMatrices
 from bayesanova.linalg.cholesky import Cholesky, Inverse, Products, turn_columns
+from bayesanova.linalg.indicators import Indicators
 
 _TINY_VARIANCE = 1e-40
 
@@ -95,13 +96,22 @@ class Equations:
 
     def leverages(self) -> Floats:
         """z'C⁻¹z for each observation's row z of Z, for equations that are not restricted."""
+        return self.inverse.leverages(self._turned_blocks())
+
+    def fixed_leverages(self) -> Floats:
+        """What estimating β adds to those."""
+        whole = Inverse(self.factor, self.matrices.pattern.size)
+        total = whole.leverages([*self._turned_blocks(), *self.matrices.fixed.blocks])
+        return total - self.leverages() if self.matrices.random else total
+
+    def _turned_blocks(self) -> list[Indicators]:
         blocks = list(self.matrices.random_blocks)
         for k, turn in self.turns.items():
             own = self.matrices.bars[k].blocks
             turned = turn.T @ np.stack([block.multipliers for block in own])
             for m, values in enumerate(turned, self.matrices.firsts[k]):
                 blocks[m] = own[0]._replace(values=values)
-        return self.inverse.leverages(blocks)
+        return blocks
 
     def quadratic_forms(self, rows: Any) -> Floats:
         """l'C⁻¹l for each row of a SciPy sparse array."""

@@ -20,12 +20,13 @@ from bayesanova.notes import Note
 _EXTREME_SD = 8.0
 # A standard error this large on the log scale belongs to an estimate on its way to infinity.
 _ENDLESS_ERROR = 50.0
+_MANY_LEVELS = 10
 
 
 def fit_notes(solution: Solution) -> tuple[Note, ...]:
     """Remarks on the fit, without those on the design."""
     checks = (_convergence, _precision, _separation, _limits, _absorbed, _inseparable, _boundary)
-    notes = [note for check in (*checks, _iterative) for note in check(solution)]
+    notes = [note for check in (*checks, _iterative, _sparse) for note in check(solution)]
     return (*notes, *structure_notes(solution), *few_level_notes(solution.random))
 
 
@@ -80,24 +81,33 @@ def _precision(solution: Solution) -> Iterator[Note]:
 def _separation(solution: Solution) -> Iterator[Note]:
     if not isinstance(solution.likelihood, Laplace):
         return
-    if (rows := solution.likelihood.finite.separated).any():
+    plain, _ = solution.likelihood.plain or (solution.likelihood, None)
+    if (rows := plain.finite.separated).any():
         # A level that lies wholly in these rows is the plainest way to name them.
-        levels = [
-            f"{term.name} = {term.labels[level]}"
+        whole = [
+            (term, f"{term.name} = {term.labels[level]}")
             for term in solution.matrices.fixed.terms
             if term.values is None
             for level in np.flatnonzero(term.block.sums(np.where(rows, 0.0, 1.0)) == 0)
         ]
-        where = f" (all those with {listed(levels, 3)})" if levels and not rows.all() else ""
+        names = listed([name for _, name in whole], 3)
+        where = f" (all those with {names})" if whole and not rows.all() else ""
+        remedy = (
+            "Bias reduction keeps them finite, but the estimates for those rows are only a rough "
+            "guide."
+            if solution.is_bias_reduced
+            else "Half an event was shared among those rows for each, to keep them finite. Their "
+            "sizes and Wald tests are only a rough guide: use ba.compare or ba.anova."
+        )
+        # Among many sparse levels some are bound to be empty, and they do the rest no harm.
+        is_usual = min((term.levels for term, _ in whole), default=0) >= _MANY_LEVELS
         yield Note(
             "separation",
             f"The fixed terms predict the outcome of {rows.sum():,} rows perfectly{where}, so some "
-            "maximum-likelihood estimates are infinite. Half an event was shared among those rows "
-            "for each, to keep them finite. Their sizes and Wald tests are only a rough guide: "
-            "use ba.compare or ba.anova.",
-            serious=True,
+            f"maximum-likelihood estimates are infinite. {remedy}",
+            serious=bool(rows.all()) or not (is_usual and solution.is_bias_reduced),
         )
-    elif solution.likelihood.parted.any():
+    elif plain.parted.any():
         yield Note(
             "separation",
             "The terms sort some rows perfectly into higher and lower categories, so some "
@@ -119,8 +129,33 @@ def _separation(solution: Solution) -> Iterator[Note]:
     if extreme:
         yield Note(
             "extreme-variance",
-            f"Nearly every level of {listed(extreme)} has all its outcomes at one extreme. The "
-            "Laplace approximation is poor there, and so are these estimates. Use ba.anova.",
+            f"Nearly every level of {listed(extreme)} has all its outcomes at one extreme. "
+            "These estimates are poor there. Use ba.anova.",
+            serious=True,
+        )
+
+
+def _sparse(solution: Solution) -> Iterator[Note]:
+    if not isinstance(likelihood := solution.likelihood, Laplace):
+        return
+    plain = "The log likelihood is that of method='ml', which gives R's estimates."
+    if solution.is_bias_reduced:
+        yield Note(
+            "bias-reduced",
+            "Many fixed effects rest on few observations each, which biases maximum likelihood, so "
+            f"the estimates are bias-reduced. {plain}",
+        )
+    if likelihood.is_integrated:
+        yield Note(
+            "quadrature",
+            f"The levels of '{solution.matrices.bars[0].terms[0].row}' are too small for the "
+            f"Laplace approximation, so the estimates come from quadrature. {plain}",
+        )
+    if likelihood.is_too_sparse:
+        yield Note(
+            "too-sparse",
+            "The data are so sparse that the estimates are biased, and no correction was found. "
+            "Leave out the term with the most levels, or use ba.anova.",
             serious=True,
         )
 

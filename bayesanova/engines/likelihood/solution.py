@@ -1,6 +1,6 @@
 """A fitted likelihood in the user's terms: variances, coefficients and their linear functions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from itertools import combinations
 from statistics import fmean
@@ -10,12 +10,12 @@ import numpy as np
 
 from bayesanova.arrays import Bools, Floats, Ints, runs
 from bayesanova.design.terms import Term
-from bayesanova.engines.likelihood.cone import pack, spectrum
+from bayesanova.engines.likelihood.cone import spectrum
+from bayesanova.engines.likelihood.laplace.deviance import Laplace
 from bayesanova.engines.likelihood.likelihood import Likelihood
 from bayesanova.engines.likelihood.sampling.kenward_roger import (
     Forms,
     SamplingDistribution,
-    pseudo_inverse,
 )
 from bayesanova.engines.likelihood.sampling.many_fixed import ManyFixedSampling, has_many_fixed
 from bayesanova.engines.likelihood.sampling.structured import StructuredSampling
@@ -85,6 +85,16 @@ class Solution:
         """Whether V is known but for its scale, so that F tests are exact."""
         return not (self.matrices.bars or self.is_structured)
 
+    @property
+    def is_bias_reduced(self) -> bool:
+        return isinstance(self.likelihood, Laplace) and self.likelihood.tilt is not None
+
+    @property
+    def reduction(self) -> Floats:
+        """To first order, how far bias reduction moved each of the search's parameters."""
+        assert isinstance(self.likelihood, Laplace) and self.likelihood.tilt is not None
+        return self.sampling.family.whole @ self.likelihood.tilt
+
     @cached_property
     def bars(self) -> list[tuple[tuple[Term, ...], Floats]]:
         """Each set of correlated terms, or single term, with its covariance matrix."""
@@ -118,21 +128,6 @@ class Solution:
             chosen = np.array([[a is b for b in own] for a in terms])
             result += chosen @ matrix @ chosen.T
         return result
-
-    def variance_of(
-        self, products: Mapping[tuple[Term, Term], Floats], residual: Floats
-    ) -> tuple[Floats, Floats]:
-        """Weighted sums of the terms' covariances and any residual variances, and their SEs."""
-        weights, none = np.zeros((len(residual), len(self.point.x))), np.zeros(len(residual))
-        for bar, own in zip(self.matrices.bars, self.matrices.cone.slices, strict=True):
-            given = np.array([[products.get((a, b), none) for a in bar.terms] for b in bar.terms])
-            weights[:, own] = pack(bar.scaling.T @ given.T @ bar.scaling)
-        if self.model.family.has_residual:
-            first = self.matrices.cone.count
-            weights[:, first : first + residual.shape[1]] = self.design.size.mean() * residual
-        weights *= self.likelihood.unit**2
-        errors = quadratic_forms(weights, 2 * pseudo_inverse(self.point.scoring))
-        return weights @ self.point.x, np.sqrt(np.maximum(errors, 0.0))
 
     @cached_property
     def correlations(self) -> dict[str, float]:
@@ -219,6 +214,12 @@ class Solution:
         return Estimate(*map(np.concatenate, zip(*parts, strict=True)))
 
     @blas_threads_for()
+    def widening(self, rows: Any) -> Floats:
+        """Under a link, the standard errors of `estimate` over ML's, which few units make small."""
+        forms = (partial(quadratic_forms, self._fixed(part)[0]) for part in self._chunks(rows))
+        return np.sqrt(np.hstack([self.sampling.few_units(each)[1] for each in forms]))
+
+    @blas_threads_for()
     def differences(self, rows: Any, first: Ints, second: Ints) -> Estimate:
         """`estimate` of `rows[first] - rows[second]`, without forming them if they are many."""
         from scipy.sparse import csr_array
@@ -266,11 +267,9 @@ class Solution:
     def params_covariance(self) -> Floats:
         return self.sampling.family.covariance[: len(self.params), : len(self.params)]
 
-    def covariance_with_params(self, rows: Any) -> Floats:
-        """Rows × `params`: the covariance of each estimate's fixed part with each of them."""
-        count = len(self.params)
-        shared = self.sampling.family.covariance[count:, :count]
-        return np.concatenate([self._fixed(part)[0] @ shared for part in self._chunks(rows)])
+    def fixed_times(self, rows: Any, columns: Floats) -> Floats:
+        """The fixed part of some rows, in the likelihood's basis, times a vector or a matrix."""
+        return np.concatenate([self._fixed(part)[0] @ columns for part in self._chunks(rows)])
 
     def _chunks(self, rows: Any) -> list[Any]:
         if not isinstance(rows, np.ndarray):
@@ -325,6 +324,9 @@ class Solution:
     def _assembled(
         self, values: Floats, variances: Floats, forms: Forms, estimable: Bools
     ) -> Estimate:
-        errors = self.likelihood.unit * np.sqrt(np.maximum(variances, 0.0))
-        found = (values, errors, self.sampling.degrees(forms))
+        has_link = not self.model.family.is_gaussian
+        df, times = (
+            self.sampling.few_units(forms) if has_link else (self.sampling.degrees(forms), 1)
+        )
+        found = (values, self.likelihood.unit * np.sqrt(np.maximum(variances * times, 0.0)), df)
         return Estimate(*(np.where(estimable, column, np.nan) for column in found))

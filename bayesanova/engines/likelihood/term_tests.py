@@ -191,7 +191,7 @@ def _unit(columns: Floats) -> Floats:
 
 
 _LEVEL = 0.05
-_COLUMNS = {"wald": ["chisq", "df", "p"], "wald-f": ["chisq", "df", "den_df", "p"]}
+_COLUMNS = {"wald": ["chisq", "df", "p"], "wald-f": ["chisq", "F", "df", "den_df", "p"]}
 
 
 class _Test(NamedTuple):
@@ -253,7 +253,7 @@ class TermTests:
         if method == "wald":
             return test
         if method == "wald-f":
-            return test._replace(reference=sampling.few_units(rows))
+            return test._replace(reference=sampling.few_units_test(self._orthonormal(rows)))
         if self.solution.is_least_squares:
             spare = self.solution.design.n - self.solution.rank
             shrunk = 1.0 if self.solution.method == "reml" else spare / self.solution.design.n
@@ -262,7 +262,14 @@ class TermTests:
             return test._replace(reference=sampling.satterthwaite(rows))
         if (reference := sampling.kenward_roger(rows)) is not None:
             return test._replace(reference=reference)
-        return self._test(term, "satterthwaite")._replace(fell_back=True)
+        chisq = self._chi_square(rows, sampling.covariance(adjusted=False))
+        return _Test(chisq, test.df, sampling.satterthwaite(self._orthonormal(rows)), True)
+
+    def _orthonormal(self, rows: Any) -> Floats:
+        """The same hypothesis, with Satterthwaite's df that no order of the levels can move."""
+        rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
+        square = rows @ self.solution.matrices.fixed.solve(rows.T)
+        return np.linalg.solve(np.linalg.cholesky(square), rows)
 
     def _chi_square(self, rows: Any, covariance: Floats) -> float:
         likelihood, point = self.solution.likelihood, self.solution.point
@@ -291,8 +298,9 @@ class TermTests:
         elif few := [term.name for term, test in tests.items() if test.den_df < np.inf]:
             yield Note(
                 "few-units",
-                f"The test of {listed(few)} rests on few units, so its p is that of χ²/df in an F "
-                "distribution. tests('wald') takes the variances as known, as R's glmer does.",
+                f"The test of {listed(few)} rests on few units, so it is an F test, which allows "
+                "for ML's variances being too small. tests('wald') takes them as known, as R's "
+                "glmer does.",
             )
 
     def _disagreements(self, tests: dict[Term, _Test], method: str) -> Iterator[Note]:

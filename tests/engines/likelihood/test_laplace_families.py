@@ -166,6 +166,29 @@ def test_precise_measurements_are_judged_as_their_logs():
     np.testing.assert_allclose(found, wanted, atol=3e-5)
 
 
+@pytest.mark.parametrize("family", ["gamma", "beta", "negative_binomial"])
+@pytest.mark.parametrize(
+    ("right", "term"),
+    [
+        ("a + (1 | block)", "a"),
+        ("a + block", "a"),
+        ("a * b + (1 | block / a)", "a"),
+        ("a * b + (1 | block / a)", "b"),
+    ],
+)
+def test_precise_responses_have_the_df_and_tukey_intervals_of_their_logs(family, right, term):
+    rng, data = np.random.default_rng(4), ba.layout(block=4, a=16, b=1 + ("b +" in right))
+    logs = sum(rng.normal(0, 0.003, n).repeat(len(data) // n) for n in (4, 64, len(data)))
+    data["y"] = np.exp(logs) / 1e3 if family != "negative_binomial" else np.rint(np.exp(logs) * 1e7)
+    fit = ba.mixed_model(f"y ~ {right}", data, family=family)
+    exact = ba.mixed_model(f"log(y) ~ {right}", data)
+    found, wanted = (result.contrasts(term, scale="link") for result in (fit, exact))
+    np.testing.assert_allclose(found["df"], wanted["df"], rtol=0.01)
+    np.testing.assert_allclose(found["high"] - found["low"], wanted["high"] - wanted["low"], 0.01)
+    columns = ["F", "df", "den_df"]
+    np.testing.assert_allclose(fit.tests()[columns], exact.tests()[columns], rtol=0.02)
+
+
 def test_the_command_line_prints_the_parameters(capsys):
     data = str(FOLDER / "data.csv")
     main(["reml", data, "share ~ t + x + (1|g) + (1|h)", "--family", "beta", "--intervals"])

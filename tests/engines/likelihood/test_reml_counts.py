@@ -67,12 +67,9 @@ def test_large_counts_in_few_pens_are_judged_as_the_pens_log_means():
     np.testing.assert_allclose(found.high - found.low, wanted.high - wanted.low, rtol=2e-3)
     found, wanted = (result.means("t", scale="link") for result in (fit, exact))
     np.testing.assert_allclose(found.high - found.low, wanted.high - wanted.low, rtol=2e-3)
-    np.testing.assert_allclose(
-        found.high, found.estimate + found.se * stats.t.isf(0.025, found.interval_df)
-    )
     tests = fit.tests()
-    critical = stats.f.isf(0.05, 2, tests.den_df["t"]) / (tests.chisq["t"] / 2)
-    assert critical == pytest.approx(stats.f.isf(0.05, 2, 9) / exact.table.F["t"], rel=2e-3)
+    wanted = exact.table.loc["t", ["F", "den_df"]].tolist()
+    assert tests.loc["t", ["F", "den_df"]].tolist() == pytest.approx(wanted, rel=2e-3)
     assert fit.tests("wald").p["t"] == pytest.approx(stats.chi2.sf(tests.chisq["t"], 2))
 
 

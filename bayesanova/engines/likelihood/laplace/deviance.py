@@ -8,12 +8,14 @@ further solve turns that into derivatives in every parameter.
 """
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from bayesanova.arrays import Floats
 from bayesanova.engines.likelihood.henderson import Equations
+from bayesanova.engines.likelihood.laplace.quadrature import integrated
 from bayesanova.engines.likelihood.laplace.row_slopes import RowSlopes, best_shift, row_slopes
 from bayesanova.engines.likelihood.laplace.separation import finite_response, without_rows
 from bayesanova.engines.likelihood.likelihood import Likelihood, scoring_from
@@ -45,7 +47,11 @@ _WIDE_GAP = 8.0
 
 
 class Laplace(Likelihood):
-    """`own` places the family's parameters, `first` starts them, and `kinds` constrains them."""
+    """`own` places the family's parameters, `first` starts them, and `kinds` constrains them.
+
+    For sparse levels, a `variant` of the `plain` likelihood `is_integrated` by quadrature, or has
+    a `tilt` added to its score. One that needed either, and found no optimum, `is_too_sparse`.
+    """
 
     def __init__(self, matrices: ModelMatrices) -> None:
         self.matrices, self.family = matrices, matrices.model.family
@@ -62,6 +68,27 @@ class Laplace(Likelihood):
         )
         self.parted = np.zeros(len(self.first), dtype=bool)
         self._infimum: float | None = None
+        self.is_integrated = self.is_too_sparse = False
+        self.tilt: Floats | None = None
+        self.plain: tuple[Laplace, Point] | None = None
+
+    def variant(self, best: Point) -> "Laplace":
+        """A copy to alter. The deviance that it reports stays that of the first one's optimum."""
+        other = copy(self)
+        other.plain = self.plain or (self, best)
+        other.objective = self.objective._replace(evaluate=other.evaluate)
+        return other
+
+    def drop_half_events(self) -> bool:
+        """Take away what keeps ML's estimates finite, and say whether there was any.
+
+        Extra zeros can explain an empty cell whatever its mean, so there its half event stays.
+        """
+        design, had_any = self.matrices.design, self.finite.separated.any() or self.parted.any()
+        self.parted = np.zeros_like(self.parted)
+        if design.inflation is None:
+            self._rows = replace(self._rows, y=design.observed.values, size=design.size)
+        return bool(had_any)
 
     def maximise(self, also_from: Sequence[Floats] = ()) -> Optimum:
         """Where the terms sort the rows perfectly to the two sides of a category, its gap runs off.
@@ -72,7 +99,7 @@ class Laplace(Likelihood):
         is_wide = (self.kinds == "ordered") & (best.point.x[self.own] > np.log(_WIDE_GAP))
         if not is_wide.any() or self.parted.any():
             return best
-        self.parted = is_wide & (np.linalg.inv(self._own_curvature(best.point)).diagonal() > 1)
+        self.parted = is_wide & (np.linalg.inv(self.own_curvature(best.point)).diagonal() > 1)
         if not self.parted.any():
             return best
         self._infimum, self._last = best.point.deviance, None
@@ -119,7 +146,12 @@ class Laplace(Likelihood):
     def params(self, point: Point) -> Floats:
         return self.family.constrain(point.x[self.own])
 
-    def _rows_at(self, own: Floats) -> RowLikelihood:
+    def jacobian(self, point: Point) -> Floats:
+        """The derivatives of `params`, as rows, in the unconstrained ones."""
+        at, steps = point.x[self.own, None], 1e-5 * np.eye(len(self.first))
+        return (self.family.constrain(at + steps) - self.family.constrain(at - steps)) / 2e-5
+
+    def rows_at(self, own: Floats) -> RowLikelihood:
         return replace(self._rows, params=self.family.constrain(own)) if len(own) else self._rows
 
     def deviance(self, point: Point) -> float:
@@ -129,6 +161,8 @@ class Laplace(Likelihood):
         exactly, whatever the other parameters, so the other rows are fitted alone.
         """
         matrices, separated = self.matrices, self.finite.separated
+        if self.plain is not None:
+            return Laplace.deviance(*self.plain)
         if not separated.any():
             if self._infimum is not None:
                 return self._infimum
@@ -143,7 +177,7 @@ class Laplace(Likelihood):
         """Each row's information, and its working response less the fixed part."""
         matrices, family = self.matrices, self.family
         eta = matrices.design.offset + matrices.times(point.coefficients)
-        rows = replace(self._rows_at(point.x[self.own]), is_newton=False)
+        rows = replace(self.rows_at(point.x[self.own]), is_newton=False)
         near = rows.near(eta)
         if family.has_dispersion:
             # Quasi-likelihood's weights, with which the squared residuals estimate the dispersion.
@@ -179,7 +213,7 @@ class Laplace(Likelihood):
     def _evaluate(self, x: Floats, curved: bool, whole: bool) -> Point:
         matrices, count, random = self.matrices, self.matrices.cone.count, self.matrices.random
         own, fixed = self.own, slice(self.own.stop, None)
-        rows = self._rows_at(x[own])
+        rows = self.rows_at(x[own])
         mode, near, equations = self._mode(rows, x[:count], x[fixed])
         deviance = equations.log_determinant
         squares = matrices.forms(mode.scaled, mode.scaled)
@@ -219,6 +253,13 @@ class Laplace(Likelihood):
                 self._add_curvature(scoring, gradient, slopes, near.weights, equations)
         elif whole:
             deviance += rows.penalised_deviance(mode)
+        if self.is_integrated:
+            deviance, gradient = integrated(matrices, rows, x, mode.scaled, near.weights)
+            gaps = np.where(self.parted, np.exp(x[own]), 0.0)
+            deviance += gaps.sum()
+            gradient[own] += gaps
+        if self.tilt is not None:
+            deviance, gradient = deviance - 2 * self.tilt @ x, gradient - 2 * self.tilt
         coefficients = np.append(mode.coefficients[:random], x[fixed])
         return Point(
             x, float(deviance), gradient, scoring, scoring, not random, equations, coefficients
@@ -303,7 +344,7 @@ class Laplace(Likelihood):
                 products = replace(products, dense=dense)
         return Equations(matrices, products, ratios, restricted=False)
 
-    def _own_curvature(self, point: Point) -> Floats:
+    def own_curvature(self, point: Point) -> Floats:
         """That in the family's parameters, as β follows them."""
         cross = point.scoring[self.own, self.own.stop :]
         explained = cross @ point.equations.fixed_covariance @ cross.T / 2
@@ -313,6 +354,6 @@ class Laplace(Likelihood):
         """As columns, the outward directions of the family's parameters that hardly curve."""
         if not len(self.first):
             return np.empty((0, 0))
-        values, vectors = np.linalg.eigh(self._own_curvature(point))
+        values, vectors = np.linalg.eigh(self.own_curvature(point))
         flat = vectors[:, values < _FLAT]
         return np.asarray(flat * np.where((point.x[self.own] - self.first) @ flat < 0, -1, 1))

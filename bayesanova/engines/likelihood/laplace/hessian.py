@@ -36,9 +36,7 @@ def family_estimates(laplace: Laplace, point: Point) -> FamilyEstimates:
     if not (flat.size and _levels_off(laplace, point, flat)):
         flat = flat[:, [_levels_off(laplace, point, axis[:, None]) for axis in flat.T]]
     jacobian = np.eye(size + laplace.matrices.fixed.rank)
-    for k, step in enumerate(1e-5 * np.eye(size)):
-        jacobian[:size, k] = (constrain(own + step) - constrain(own - step)) / 2e-5
-    slopes = jacobian[:size, :size]
+    slopes = jacobian[:size, :size] = laplace.jacobian(point)
     along = slopes @ flat / np.linalg.norm(slopes, axis=1, keepdims=True)
     run_off = np.linalg.norm(along, axis=1) > 0.05
     ends = np.copysign(np.inf, along @ ((own - laplace.first) @ flat))

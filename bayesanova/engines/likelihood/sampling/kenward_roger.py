@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import cholesky
 from scipy.linalg.lapack import dsygst
-from scipy.special import fdtri
 
 from bayesanova.arrays import Floats, runs
 from bayesanova.engines.likelihood.cone import Cone, unit_diagonal
@@ -68,10 +67,9 @@ class WorkingModel(GaussianLikelihood):
 
 _CHUNK_ENTRIES = 2**22
 _COUNTLESS_DF = 1e12
-# From this many df on, a Laplace fit has Wald's z and χ², unless ML's variances fall far short.
-_AMPLE_DF, _SLIGHT_SHORTFALL = 40.0, 1.1
-# The df among which one is sought that makes up for a standard error's being too small.
-_TRIED_DF = np.geomspace(_AMPLE_DF, 0.5, 200)
+# From this many df on, a Laplace fit has Wald's z and χ², unless ML's variances fall short. Over
+# the root of the number of coefficients, the other is the share by which they may.
+_AMPLE_DF, _SLIGHT_SHORTFALL = 40.0, 0.2
 
 # Stands for some contrasts l: from a symmetric matrix A, it gives l'Al for each.
 type Forms = Callable[[Floats], Floats]
@@ -128,39 +126,53 @@ class SamplingDistribution:
 
     def degrees(self, forms: Forms) -> Floats | float:
         """The df of single contrasts: Kenward and Roger's after REML, Satterthwaite's after ML."""
-        if not isinstance(self.likelihood, GaussianLikelihood):
-            return self._few_unit_degrees(forms)
         if not self.matrices.bars:
             return self._spare
         return self._degrees(
             forms, self._expected if self.likelihood.restricted else self._observed
         )
 
-    def _few_unit_degrees(self, forms: Forms) -> Floats | float:
-        """The df of a Laplace fit's estimates."""
+    def few_units(self, forms: Forms) -> tuple[Floats | float, Floats | float]:
+        """For single contrasts of a Laplace fit, the df and what to multiply their variance by."""
         if self._working is None:
-            return np.inf
+            return self._allowance(np.inf, 1.0)
         restricted, plain = self._working
         shortfall = forms(restricted.plain) / np.maximum(forms(plain), np.finfo(float).tiny)
-        return _allowing_for(shortfall, np.asarray(restricted.degrees(forms)), 1)
+        return self._allowance(restricted.degrees(forms), shortfall)
 
-    def few_units(self, rows: Floats) -> Reference:
+    def few_units_test(self, rows: Floats) -> Reference:
         """The F distribution for a Wald statistic of a Laplace fit."""
-        if self._working is None:
-            return Reference(np.inf)
-        restricted, plain = self._working
-        ratios = np.linalg.solve(rows @ restricted.plain @ rows.T, rows @ plain @ rows.T)
-        den_df = np.array([restricted.satterthwaite(rows).den_df])
-        return Reference(_allowing_for(len(ratios) / ratios.trace(), den_df, len(ratios)).item())
+        den_df, shortfall = np.inf, 1.0
+        if self._working is not None:
+            restricted, plain = self._working
+            ratios = np.linalg.solve(rows @ restricted.plain @ rows.T, rows @ plain @ rows.T)
+            den_df, shortfall = restricted.satterthwaite(rows).den_df, len(ratios) / ratios.trace()
+        df, multiple = self._allowance(den_df, shortfall)
+        return Reference(float(df), 1 / float(multiple))
+
+    def _allowance(self, df: Floats | float, shortfall: Floats | float) -> tuple[Floats, Floats]:
+        """The working model's df, and its variances by REML over ML's, where either matters."""
+        assert isinstance(self.likelihood, Laplace)
+        family = self.likelihood.family
+        is_few = (df < _AMPLE_DF) | (shortfall > 1 + self._slight) | family.has_dispersion
+        df = np.where(is_few, df, np.inf)
+        if family.is_ordered and self.likelihood.tilt is not None:
+            # Among sparse levels the spread of the thresholds is as uncertain as a residual SD.
+            df = np.minimum(df, max(self._spare - len(family.start), 1.0))
+        return df, np.where(is_few, np.maximum(shortfall, 1.0), 1.0)
+
+    @property
+    def _slight(self) -> float:
+        """The more levels are compared, the less it takes to spoil their joint test."""
+        return float(_SLIGHT_SHORTFALL / np.sqrt(self.matrices.fixed.rank))
 
     @cached_property
     def _working(self) -> "tuple[SamplingDistribution, Floats] | None":
         """The working model by REML, and its Φ by ML; None if all that varies has ample levels."""
         assert isinstance(self.likelihood, Laplace)
-        rank, counts = self.matrices.fixed.rank, [bar.levels for bar in self.matrices.bars]
-        if self.likelihood.family.has_dispersion:
-            counts.append(self.matrices.design.n - 10 * rank)
-        if all(count > 3 * _AMPLE_DF + rank for count in counts):
+        counts = [bar.levels for bar in self.matrices.bars]
+        counts += [self.matrices.design.n] * self.likelihood.family.has_dispersion
+        if all(count > 3 * _AMPLE_DF + self.matrices.fixed.rank / self._slight for count in counts):
             return None
         by_reml, by_ml = (WorkingModel(self.likelihood, self.point, own) for own in (True, False))
         restricted = SamplingDistribution(by_reml, by_reml.optimum())
@@ -170,7 +182,7 @@ class SamplingDistribution:
     def satterthwaite(self, rows: Floats) -> Reference:
         """Match the mean of a sum of independent squared t statistics."""
         axes = np.linalg.eigh(rows @ self.plain @ rows.T)[1]
-        covariance = self._expected if self.likelihood.knows_dispersion else self._observed
+        covariance = self._expected if isinstance(self.likelihood, WorkingModel) else self._observed
         each = self._degrees(partial(quadratic_forms, axes.T @ rows), covariance)
         each = np.minimum(each, _COUNTLESS_DF)
         if each.min() <= 2:
@@ -293,18 +305,6 @@ def sandwich(rows: Any, square: Floats) -> Floats:
 def lower_root(square: Floats) -> Floats:
     """The Cholesky factor of a symmetric matrix, in its place and in LAPACK's order."""
     return np.asarray(cholesky(square.T, lower=True, overwrite_a=True, check_finite=False))
-
-
-def _allowing_for(shortfall: Floats | float, den_df: Floats, df: int) -> Floats:
-    """The df whose 5% point of F is `shortfall` times that of `den_df`, or infinity if ample.
-
-    ML's variances are too small when units are few. Lowering the df makes up for that, and leaves
-    a table whose intervals and p values follow from its own standard errors.
-    """
-    wanted = np.maximum(shortfall, 1.0) * fdtri(df, np.minimum(den_df, 1e6), 0.95)
-    found = np.interp(np.log(wanted), np.log(fdtri(df, _TRIED_DF, 0.95)), _TRIED_DF)
-    is_few = (den_df < _AMPLE_DF) | (shortfall > _SLIGHT_SHORTFALL)
-    return np.where(is_few & (found < _AMPLE_DF), found, np.inf)
 
 
 def pseudo_inverse(information: Floats) -> Floats:
