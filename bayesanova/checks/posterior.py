@@ -65,7 +65,7 @@ def coefficient_prior(model: Model, posterior: Posterior, name: str) -> tuple[An
     own = prior.slopes[k]
     if isinstance(own, Normal):
         # The default priors are on uncorrelated combinations of the covariates.
-        parts = [(w, p) for w, p in zip(prior.basis[k], prior.slopes, strict=True) if w]
+        parts = [(w, p) for w, p in zip(prior.basis[k], prior.normals[1:], strict=True) if w]
         own = Normal(sum(w * p.mean for w, p in parts), math.hypot(*(w * p.sd for w, p in parts)))
     return own, slopes[..., k].ravel()
 
