@@ -81,6 +81,29 @@ def test_a_fit_can_be_pickled_after_its_pymc_model_is_built(oats):
     assert list(again.pymc_model.named_vars) == names
 
 
+def test_first_fits_may_run_on_threads():
+    # One thread stalls in importing scipy.linalg, while the other comes to one of its modules.
+    script = """
+import threading, time
+from concurrent.futures import ThreadPoolExecutor
+from importlib.machinery import SourceFileLoader
+import bayesanova as ba
+
+def stall(_, spec):
+    if spec.name == "scipy.linalg":
+        stalled.set()
+        time.sleep(0.5)
+
+SourceFileLoader.create_module, stalled = stall, threading.Event()
+model = "y ~ (1 | g)", {"g": list("aabbcc"), "y": [1, 2, 4, 6, 8, 9]}
+with ThreadPoolExecutor() as pool:
+    first = pool.submit(lambda: ba.anova(*model, draws=10))
+    stalled.wait(60)
+    ba.mixed_model(*model), first.result()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_the_multiprocessing_backend_gives_the_serial_numbers(oats):
     def studies():

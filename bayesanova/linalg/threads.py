@@ -10,6 +10,9 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
+import scipy.linalg  # noqa: F401  SciPy has a BLAS of its own, which must be loaded to be seen
+from threadpoolctl import ThreadpoolController
+
 # From this many columns on, a factorisation gains from more threads.
 _WIDE = 1500
 
@@ -20,9 +23,6 @@ _limit = ExitStack()
 
 @cache
 def _libraries() -> Any:
-    import scipy.linalg  # noqa: F401  SciPy has a BLAS of its own, which must be loaded to be seen
-    from threadpoolctl import ThreadpoolController
-
     return ThreadpoolController().select(user_api="blas")
 
 
