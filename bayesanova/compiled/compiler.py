@@ -22,7 +22,8 @@ from numba.core.imputils import lower_constant
 from numba.core.typing.templates import AttributeTemplate
 from numba.np.arrayobj import populate_array
 
-from bayesanova.compiled.kernels import KERNELS, Kernel, reached, target_machine
+from bayesanova.compiled.kernels import KERNELS, Kernel, target_machine
+from bayesanova.compiled.reach import reached
 from bayesanova.compiled.signature import Array, Function, Kind, Random, Record, Scalar
 
 _OPTIONS: dict[str, Any] = {

@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import os
 import pickle
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -12,12 +13,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property, partial
 from importlib import import_module
 from pathlib import Path
-from threading import RLock
-from types import CodeType, FunctionType, ModuleType
+from threading import Event, RLock
+from types import FunctionType, ModuleType
 from typing import Any, cast
 
-from bayesanova.compiled.signature import Record, record_of
-from bayesanova.errors import AnovaError
+from bayesanova.compiled.interpreted import interpret
+from bayesanova.compiled.reach import reached
+from bayesanova.compiled.signature import Held, Record, record_of
 from bayesanova.workers import cores
 
 HERE = Path(__file__).parent
@@ -31,6 +33,8 @@ _PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p, ctypes.POINTER(ct
 _X86_64_V3 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave")
 _LONGEST_WAIT = 60
 _lock = RLock()
+# Machine code cannot call Python, so once any kernel lacks its code, all are interpreted.
+_interpreting = Event()
 
 
 class Kernel:
@@ -48,10 +52,17 @@ class Kernel:
     def __call__(self, *arguments: Any) -> float:
         if self.entry is None:
             load_kernels()
-        rows: list[bytes] = []
+        held = Held()
+        words = b"" if _interpreting.is_set() else self.parameters.pack(arguments, held)
+        # Packing loads any kernel among the arguments, which may fail too.
+        if _interpreting.is_set():
+            return interpret(self.function, arguments)
         result = ctypes.c_double()
-        if self.entry(self.parameters.pack(arguments, rows), result):
+        if self.entry(words, result):
             raise IndexError(f"{self} went outside an array, or unpacked one of the wrong length.")
+        for original, copy in held.read_only:
+            if original.tobytes() != copy.tobytes():
+                raise ValueError(f"{self} writes to an array that is read-only.")
         return result.value
 
     @cached_property
@@ -59,9 +70,9 @@ class Kernel:
         return record_of(self.function)
 
     @cached_property
-    def address(self) -> int | None:
+    def address(self) -> int:
         load_kernels()
-        return ctypes.cast(self.entry, ctypes.c_void_p).value
+        return ctypes.cast(self.entry, ctypes.c_void_p).value or 0
 
     @cached_property
     def key(self) -> str:
@@ -96,34 +107,6 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
     return cast(F, made)
 
 
-def reached(function: FunctionType) -> Iterator[tuple[str, str, Any]]:
-    """The function, and every global or enclosed value that it uses, directly or through others.
-
-    Each comes after the name of the function that uses it, and its own name there. A function with
-    the attribute `compiled_as` is compiled as that one instead, so its own body is passed over.
-    """
-    yield "", "", function
-    seen, waiting = {function}, [function]
-    while waiting:
-        user = waiting.pop()
-        used = {n: user.__globals__[n] for n in _names(user.__code__) if n in user.__globals__}
-        cells = (cell.cell_contents for cell in user.__closure__ or ())
-        used.update(zip(user.__code__.co_freevars, cells, strict=True))
-        used.update((f"default {k}", value) for k, value in enumerate(user.__defaults__ or ()))
-        for name, value in used.items():
-            yield user.__qualname__, name, value
-            if isinstance(value, FunctionType) and value not in seen:
-                seen.add(value)
-                waiting.append(getattr(value, "compiled_as", value))
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names(inner)
-
-
 @cache
 def _digest(source: str | Path) -> str:
     return hashlib.sha256(Path(source).read_bytes()).hexdigest()
@@ -142,7 +125,8 @@ def target() -> tuple[str, str, str]:
     """
     import llvmlite.binding as llvm
 
-    triple, cpu = llvm.get_process_triple(), "generic"
+    # On macOS the triple ends with the system's release, which the code does not depend on.
+    triple, cpu = re.sub(r"\d+(\.\d+)+$", "", llvm.get_process_triple()), "generic"
     if triple.startswith("x86_64"):
         with suppress(RuntimeError):
             features = llvm.get_host_cpu_features()
@@ -155,7 +139,7 @@ def target_machine() -> Any:
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    triple, cpu, _ = target()
+    triple, cpu = llvm.get_process_triple(), target()[1]
     # These are the relocations that Numba asks for when it loads code into memory.
     reloc = {"x86": "static", "ppc": "pic", "pow": "pic"}.get(triple[:3], "default")
     return llvm.Target.from_triple(triple).create_target_machine(
@@ -167,26 +151,57 @@ def target_machine() -> Any:
 def _engine() -> Any:
     import llvmlite.binding as llvm
 
+    # Where a policy forbids executable memory, loading would succeed and the first call crash.
+    llvm.check_jit_execution()
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
 
 
-def load_kernels() -> None:
-    """Make every kernel imported so far ready to call, compiling side by side any that need it.
+def load_kernels() -> bool:
+    """Make every kernel imported so far ready to call. False if they must be interpreted.
 
     A kernel calls this itself. Call it before starting threads too, since Ctrl-C cannot reach them.
     """
+    if _interpreting.is_set():
+        return False
+    imported = []
+    for each in KERNELS:
+        if each.entry is None:
+            # Another thread may be halfway through the module, which would give a wrong key.
+            import_module(each.function.__module__)
+            imported.append(each)
     with _lock:
-        if not (waiting := [each for each in KERNELS if each.entry is None]):
-            return
-        import llvmlite.binding as llvm
+        waiting = [each for each in imported if each.entry is None]
+        if waiting and not _interpreting.is_set():
+            try:
+                _load(waiting)
+            except Exception as error:
+                _interpreting.set()
+                _say(f"the sampler runs as plain Python, which is much slower: {_cause(error)}")
+    return not _interpreting.is_set()
 
-        engine = _engine()
-        for key, code in object_code(waiting).items():
-            if not engine.get_function_address(key):
-                engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        engine.finalize_object()
-        for each in waiting:
-            each.entry = _PROTOTYPE(engine.get_function_address(each.key))
+
+def _load(kernels: Sequence[Kernel]) -> None:
+    import llvmlite.binding as llvm
+
+    engine = _engine()
+    for key, code in object_code(kernels).items():
+        if not engine.get_function_address(key):
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    for each in kernels:
+        each.entry = _PROTOTYPE(engine.get_function_address(each.key))
+
+
+def _cause(error: Exception) -> str:
+    """One line, or in development mode all that the compiler wrote."""
+    lines = str(error).strip().splitlines() or [repr(error)]
+    return "\n".join(lines) if sys.flags.dev_mode else lines[-1]
+
+
+def _say(line: str) -> None:
+    if sys.stderr is not None:
+        with suppress(OSError):
+            print(f"bayesanova: {line}", file=sys.stderr)
 
 
 def object_code(kernels: Sequence[Kernel]) -> dict[str, bytes]:
@@ -202,8 +217,7 @@ def object_code(kernels: Sequence[Kernel]) -> dict[str, bytes]:
     if missing_from(BUILT) and missing_from(folder := _cache_folder()):
         with _turn_to_compile(folder):
             if missing := missing_from(folder):
-                if sys.stderr is not None:
-                    print("bayesanova: compiling the sampler for this machine...", file=sys.stderr)
+                _say("compiling the sampler for this machine...")
                 for key, code in compile_apart(missing).items():
                     found[key] = code
                     with suppress(OSError):
@@ -281,7 +295,7 @@ def compile_apart(kernels: Sequence[Kernel]) -> dict[str, bytes]:
         if name == "NUMBA_BOUNDSCHECK" or not name.startswith("NUMBA_")
     }
     environment["OPENBLAS_NUM_THREADS"] = "1"
-    paths = [*map(str, sys.path), str(HERE.parent.parent)]
+    paths = [str(Path(path).absolute()) for path in sys.path] + [str(HERE.parent.parent)]
     command = [sys.executable, "-P", "-c", _START]
     shares, children = _shares(kernels), []
     with ThreadPoolExecutor(len(shares)) as pool:
@@ -289,8 +303,9 @@ def compile_apart(kernels: Sequence[Kernel]) -> dict[str, bytes]:
             outputs = []
             for share in shares:
                 pipe = subprocess.PIPE
+                # Numba also takes settings from a file in the working folder.
                 child = subprocess.Popen(
-                    command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment
+                    command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, cwd=HERE
                 )
                 children.append(child)
                 wanted = [(pickle.dumps(each.origin), each.key) for each in share]
@@ -305,19 +320,21 @@ def compile_apart(kernels: Sequence[Kernel]) -> dict[str, bytes]:
     for child, output in zip(children, outputs, strict=True):
         code, log = output.result()
         if child.returncode:
-            cause = log.decode(errors="replace").strip() or f"It ended with {child.returncode}."
-            raise AnovaError(f"The sampler could not be compiled.\n{cause}")
-        made |= pickle.loads(code)
+            cause = log.decode(errors="replace").strip() or f"Exit status {child.returncode}."
+            raise RuntimeError(f"The sampler could not be compiled.\n{cause}")
+        made |= pickle.loads(code.partition(_RESULT_FOLLOWS)[2])
     return made
 
 
-# The child finds modules where its parent does, and writes nothing but the result to its output.
-_START = """
+# Python's start-up files may print, and so may any module.
+_RESULT_FOLLOWS = b"\0bayesanova's object code\0"
+# The child finds modules where its parent does.
+_START = f"""
 import pickle, sys
 sys.path[:], wanted = pickle.load(sys.stdin.buffer)
-output, sys.stdout = sys.stdout.buffer, sys.stderr
 from bayesanova.compiled.compiler import compile_wanted
-pickle.dump(compile_wanted(wanted), output)
+with open(1, "wb", closefd=False) as output:
+    output.write({_RESULT_FOLLOWS!r} + pickle.dumps(compile_wanted(wanted)))
 """
 
 

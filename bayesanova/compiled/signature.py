@@ -12,7 +12,7 @@
 import ctypes
 import struct
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Annotated, Any, cast, get_args, get_origin, get_type_hints
 
@@ -22,6 +22,17 @@ from numpy.random import Generator
 from bayesanova.arrays import Bools, Floats, Ints
 
 _pointer_at, _OBJECT_HEADER = ctypes.c_void_p.from_address, object.__basicsize__
+
+
+@dataclass(slots=True)
+class Held:
+    """What must outlive the words that point to it.
+
+    Machine code heeds no flag, so it gets a copy of each `read_only` array, listed after that.
+    """
+
+    rows: list[bytes] = field(default_factory=list)
+    read_only: list[tuple[Any, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -34,7 +45,7 @@ class Scalar:
     def codes(self) -> str:
         return "d" if self.name == "float" else "q"
 
-    def write(self, value: Any, words: list[Any]) -> None:
+    def write(self, value: Any, words: list[Any], held: Held) -> None:
         words.append(value)
 
 
@@ -47,12 +58,14 @@ class Array:
     def codes(self) -> str:
         return "Q" + "q" * self.ndim
 
-    def write(self, value: Any, words: list[Any]) -> None:
+    def write(self, value: Any, words: list[Any], held: Held) -> None:
         is_alike = isinstance(value, np.ndarray) and value.dtype == self.dtype
-        if not (is_alike and value.ndim == self.ndim and value.flags.c_contiguous):
+        if not (is_alike and value.ndim == self.ndim and (flags := value.flags).c_contiguous):
             raise TypeError(
                 f"A kernel needs a C-contiguous {self.ndim}-D array of {self.dtype}, not {value!r}."
             )
+        if not flags.writeable:
+            held.read_only.append((value, value := value.copy()))
         # As NumPy's PyArray_DATA does. `value.ctypes.data` would slow a small fit by a tenth.
         words.append(_pointer_at(id(value) + _OBJECT_HEADER).value)
         words += value.shape
@@ -62,7 +75,7 @@ class Array:
 class Random:
     codes = "Q"
 
-    def write(self, value: Generator, words: list[Any]) -> None:
+    def write(self, value: Generator, words: list[Any], held: Held) -> None:
         words.append(value.bit_generator.ctypes.bit_generator.value)
 
 
@@ -76,16 +89,19 @@ class Record:
     def layout(self) -> str:
         return "".join(kind.codes for kind in self.kinds)
 
-    def pack(self, fields: Iterable[Any], rows: list[bytes]) -> bytes:
-        """The words of the fields. `rows` keeps alive those of any record among them."""
+    def pack(self, fields: Iterable[Any], held: Held) -> bytes:
+        """The words of the fields."""
         words: list[Any] = []
-        for kind, field in zip(self.kinds, fields, strict=True):
-            if isinstance(kind, Record):
-                rows.append(row := getattr(field, "_row", None) or kind.pack(field, rows))
-                words.append(ctypes.c_void_p.from_buffer(ctypes.c_char_p(row)).value)
-            else:
-                kind.write(field, words)
+        for kind, value in zip(self.kinds, fields, strict=True):
+            kind.write(value, words, held)
         return struct.pack(self.layout, *words)
+
+    def write(self, value: Any, words: list[Any], held: Held) -> None:
+        if row := getattr(value, "_row", None):
+            held.read_only += value._held.read_only
+        else:
+            held.rows.append(row := self.pack(value, held))
+        words.append(ctypes.c_void_p.from_buffer(ctypes.c_char_p(row)).value)
 
     def places(self) -> Iterator[tuple["Kind", int]]:
         """Each field's kind and first word."""
@@ -100,7 +116,7 @@ class Function:
     parameters: tuple["Kind", ...]
     codes = "Q"
 
-    def write(self, value: Any, words: list[Any]) -> None:
+    def write(self, value: Any, words: list[Any], held: Held) -> None:
         if value.parameters.kinds != self.parameters:
             raise TypeError(f"{value} does not take the parameters that its caller passes.")
         words.append(value.address)
@@ -122,8 +138,8 @@ Flags = Annotated[Bools, Array(np.dtype(np.bool_), 1)]
 def packed[R: tuple[Any, ...]](record: R) -> R:
     """The same named tuple with its words laid out already, for a kernel that is called often."""
     copy = _with_attributes(type(record))(*record)
-    copy._rows = []
-    copy._row = record_of(type(record)).pack(record, copy._rows)
+    copy._held = Held()
+    copy._row = record_of(type(record)).pack(record, copy._held)
     return cast(R, copy)
 
 

@@ -1,11 +1,15 @@
 """The samplers as plain Python, where NumPy checks every index, against their machine code."""
 
+import math
+from threading import Event
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import bayesanova as ba
-from bayesanova.compiled.kernels import Kernel
+from bayesanova.compiled import kernels, load_kernels
+from bayesanova.compiled.interpreted import interpret
 from bayesanova.engines.gibbs.run import Sampler
 
 
@@ -16,7 +20,6 @@ def table():
     return data.assign(n=rng.poisson(4, size=24), k=data["k"].astype(str) + "k").drop(5)
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
     ("formula", "options"),
     [
@@ -41,6 +44,28 @@ def test_no_index_is_out_of_bounds_and_the_draws_agree(formula, options, monkeyp
         return chain.draw(3)
 
     compiled = draws()
-    monkeypatch.setattr(Kernel, "__call__", lambda self, *arguments: self.function(*arguments))
+    assert load_kernels(), "The compiler failed. PYTHONDEVMODE=1 shows why."
+    monkeypatch.setattr(kernels, "_interpreting", interpreting := Event())
+    interpreting.set()
     for ours, plain in zip(compiled, draws(), strict=True):
         np.testing.assert_allclose(ours, plain, rtol=1e-6, atol=1e-9)
+
+
+def inverse(x):
+    return 1.0 / x
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: math.log(x), -math.inf),
+        (lambda x: math.sqrt(x - 1), math.nan),
+        (lambda x: math.exp(1000), math.inf),
+        (lambda x: inverse(0), math.inf),
+        (lambda x: float(10) ** 400, math.inf),
+        (lambda x: (x - 1) ** 0.5, math.nan),
+        (lambda x: None, 0.0),
+    ],
+)
+def test_plain_python_has_the_arithmetic_of_machine_code(function, expected):
+    np.testing.assert_equal(interpret(function, [0.0]), expected)

@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
@@ -24,6 +25,7 @@ def pick(values: Vector, index: int) -> float:
     return scaled(values[index]) + OFFSET
 """
 INNER = "from constants import OFFSET\ndef scaled(x):\n    return 2 * x\n"
+SLOWER = "plain Python, which is much slower"
 CALL = """
 import sys, numpy, entry
 print(entry.pick(numpy.arange(3.0), int(sys.argv[1])), "numba" in sys.modules)
@@ -54,7 +56,11 @@ def test_code_is_compiled_once_and_again_when_a_function_that_it_calls_changes(p
     assert log.count("\n") == 1 and "compiling" in log
     assert run(CALL, "2") == ("5.0 False\n", "")
     (project / "inner.py").write_text(INNER.replace("2 *", "3 *"))
-    assert run(CALL, "2")[0] == "7.0 False\n"
+    # Neither what Python prints as it starts nor the user's settings may reach the compiler.
+    (project / "sitecustomize.py").write_text("print('Welcome', flush=True)")
+    (project / ".numba_config.yaml").write_text("disable_jit: 1")
+    paths = os.pathsep.join([ROOT, str(project)])
+    assert run(CALL, "2", PYTHONPATH=paths) == ("Welcome\n7.0 False\n", log)
 
 
 def test_the_key_follows_a_constant_from_a_file_with_no_compiled_code(project):
@@ -62,6 +68,46 @@ def test_the_key_follows_a_constant_from_a_file_with_no_compiled_code(project):
     before = run(script)[0]
     (project / "constants.py").write_text("OFFSET = 2\n")
     assert before.startswith("pick_") and run(script)[0] not in ("", before)
+
+
+@pytest.mark.parametrize("broken", ["numba", "llvmlite"])
+def test_a_broken_library_leaves_plain_python_and_one_line(project, broken):
+    (project / f"{broken}.py").write_text("raise ImportError('Not today.')")
+    output, log = run(CALL + "print(entry.pick(numpy.arange(3.0), 0))", "2")
+    assert output == "5.0 False\n1.0\n"
+    assert log.count(SLOWER) == 1 and log.endswith("Not today.\n") and "Traceback" not in log
+
+
+def test_forbidden_executable_memory_leaves_plain_python(project):
+    forbid = """
+import ctypes, sys
+PR_SET_MDWE = 65
+if sys.platform != "linux" or ctypes.CDLL(None).prctl(PR_SET_MDWE, 1, 0, 0, 0):
+    sys.exit()
+"""
+    output, log = run(forbid + CALL, "2")
+    if not output + log:
+        pytest.skip("this system cannot forbid executable memory")
+    assert output == "5.0 False\n" and SLOWER in log and "executable memory" in log
+
+
+def test_a_fit_its_means_and_its_report_need_neither_numba_nor_llvmlite():
+    script = """
+import sys
+sys.modules["numba"] = sys.modules["llvmlite"] = None
+import bayesanova as ba
+data = {"g": list("aaabbb"), "n": [19, 20, 21, 38, 40, 42]}
+for family in ("gaussian", "poisson"):
+    fit = ba.anova("n ~ g", data, family=family, draws=50, chains=2, seed=1)
+    print(*fit.means("g")["estimate"])
+    fit.report(f"{family}.html")
+"""
+    output, log = run(script, PYTHONWARNINGS="ignore::UserWarning")
+    assert log.count("\n") == 1 and SLOWER in log
+    np.testing.assert_allclose(np.loadtxt(output.splitlines()), [[20, 40]] * 2, atol=1.5)
+    assert all(
+        "<img" in page.read_text("utf-8") for page in map(Path, ["gaussian.html", "poisson.html"])
+    )
 
 
 def test_bounds_can_be_checked_with_nowhere_to_keep_the_code(project):
@@ -77,8 +123,9 @@ def test_ctrl_c_ends_a_compiler_that_would_never_finish(project):
     stall = """
 import os, pathlib, sys, time
 if "numba" in sys.modules:
-    pathlib.Path("starting").write_text(str(os.getpid()))
-    pathlib.Path("starting").rename("child")
+    starting = pathlib.Path(__file__).with_name("starting")
+    starting.write_text(str(os.getpid()))
+    starting.rename(starting.with_name("child"))
     time.sleep(3600)
 """
     (project / "constants.py").write_text("OFFSET = 1" + stall)
@@ -150,6 +197,24 @@ def test_code_for_another_processor_is_not_used(monkeypatch):
     here = transfer.key
     monkeypatch.setattr(kernels, "target", lambda: ("riscv64-unknown-linux-gnu", "generic", ""))
     assert kernels.Kernel(transfer.function).key != here
+
+
+def test_an_update_of_macos_keeps_the_code(monkeypatch):
+    def target(triple):
+        monkeypatch.setattr(llvm, "get_process_triple", lambda: triple)
+        return kernels.target.__wrapped__()
+
+    assert target("arm64-apple-darwin24.6.0") == target("arm64-apple-darwin25.1.0")
+    assert target("arm64-apple-darwin24.6.0") != target("x86_64-apple-darwin24.6.0")
+
+
+def test_a_read_only_array_may_be_read_but_is_never_written():
+    fixed, free, places = np.ones((2, 2)), np.zeros((2, 2)), np.arange(2)
+    fixed.flags.writeable = False
+    transfer(free, places, fixed, places, np.ones(2))
+    with pytest.raises(ValueError, match="read-only"):
+        transfer(fixed, places, free, places, np.ones(2))
+    assert (free == 1).all() and (fixed == 1).all()
 
 
 @pytest.mark.parametrize("target", [np.zeros((2, 2), np.float32), np.zeros(4), np.zeros((2, 2)).T])
