@@ -8,6 +8,7 @@ import pandas as pd
 from bayesanova.checks import shape
 from bayesanova.checks.correlation import by_distance
 from bayesanova.checks.differences import unequal_differences
+from bayesanova.checks.interactions import unequal_slopes
 from bayesanova.checks.posterior import convergence, prior_sensitivity, with_priors
 from bayesanova.checks.proportional_odds import proportional_odds
 from bayesanova.checks.replicates import (
@@ -37,6 +38,7 @@ _KINDS = (
     shape.bounds,
     proportional_odds,
     shape.lack_of_fit,
+    unequal_slopes,
     serial,
     by_distance,
 )

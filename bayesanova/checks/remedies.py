@@ -12,7 +12,7 @@ from bayesanova.checks.unequal_spread import MOST_SPREADS
 from bayesanova.design.terms import Factor
 from bayesanova.design.variables import spelt
 from bayesanova.formula.syntax import Expression
-from bayesanova.linalg.indicators import constant
+from bayesanova.linalg.indicators import constant, cross
 from bayesanova.linalg.span import essential, iterated_residuals
 from bayesanova.model.families.base import LOGIT
 
@@ -33,7 +33,7 @@ class Transformed(NamedTuple):
 
 
 def transformations(data: Replicates) -> list[Transformed]:
-    """The response on other rungs of Tukey's ladder, best first. The log leads if it will do."""
+    """The response on the other usual scales, best first. The log leads if it will do."""
     design = data.design
     if design.offset_sum is not None and data.model.family.has_residual:
         return []
@@ -65,14 +65,9 @@ def _ladder(data: Replicates) -> Iterator[tuple[str, Floats]]:
     yield name, y
     if y.min() < 0:
         return
-    bracketed = f"({name})" if written.kind == "operator" else name
+    # Another power would fit some data better, and give means that nobody could explain.
     yield f"sqrt({name})", np.sqrt(y)
-    yield f"{bracketed}^2", (y / y.max()) ** 2
-    if y.min() > 0:
-        yield f"log({name})", np.log(y)
-        yield f"-1/{bracketed}", -y.min() / y
-    else:
-        yield f"log1p({name})", np.log1p(y)
+    yield (f"log({name})", np.log(y)) if y.min() > 0 else (f"log1p({name})", np.log1p(y))
 
 
 def with_response(data: Replicates, text: str) -> Call:
@@ -102,13 +97,13 @@ def _trend(data: Replicates, squares: Floats) -> float:
 
 
 def with_sigma_by(data: Replicates, factor: Factor) -> Call | None:
-    """A residual SD for each level, unless another factor has that place."""
-    design = data.design
-    if design.sigma_by is not None:
+    """A residual SD for each level, within those of any factor that has them already."""
+    present = data.design.sigma_by
+    factors = [present, factor] if present else [factor]
+    if cross([one.block for one in factors]).levels > MOST_SPREADS:
         return None
-    if data.model.family.has_residual:
-        return data.call.by_likelihood(sigma_by=factor.name)
-    return on_log_scale(data).by_likelihood(sigma_by=factor.name)
+    call = data.call if data.model.family.has_residual else on_log_scale(data)
+    return call.by_likelihood(sigma_by=":".join(one.name for one in factors))
 
 
 def on_log_scale(data: Replicates) -> Call:
@@ -129,7 +124,9 @@ def for_trend(data: Replicates) -> Call | None:
     for factor in sorted(data.design.factors.values(), key=lambda factor: factor.levels):
         groups = data.within(factor.block)
         variances = groups.sums(squares) / groups.sums()
-        is_usable = factor.levels <= MOST_SPREADS and variances.min() > 1e-8
+        is_usable = (
+            factor.levels <= MOST_SPREADS and variances.min() > 1e-8 and not factor.made_from
+        )
         if is_usable and _trend(data, squares / groups.times(variances)) < 1:
             return with_sigma_by(data, factor)
     # An even spread is no gain if the skew grows for it.
@@ -137,6 +134,16 @@ def for_trend(data: Replicates) -> Call | None:
     return next((one.call for one in found if one.skew <= most), None)
 
 
+def poor_patch(data: Replicates) -> str:
+    """A further sentence on a tail of low values, whose usual cause lies outside the formula."""
+    if not data.model.family.is_gaussian or data.design.repeated is not None:
+        return ""
+    return (
+        " In a field, a patch of poor ground does this: add a spatial term on the plots' places, "
+        "as in sp_exp(row, column)."
+    )
+
+
 def advice(call: Call | None, otherwise: str = "") -> str:
     """The closing sentence of a finding."""
-    return otherwise if call is None else f"Use {call}."
+    return f"Use {call}." if call is not None and call.runs() else otherwise

@@ -158,6 +158,8 @@ def _refitted_blocks(design: Design, rows: Ints) -> list[Indicators]:
 
 
 THRESHOLD = 0.05
+# A patch of poor ground also skews the residuals and spreads them unevenly.
+IN_A_FIELD = "correlation across a field"
 
 
 class TestStatistic(NamedTuple):

@@ -7,8 +7,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from bayesanova.design.design import Design, Options
+from bayesanova.design.refusals import require_residual_variation
 from bayesanova.design.terms import Covariate, Factor
 from bayesanova.design.variables import spelt
+from bayesanova.errors import AnovaError
 from bayesanova.formula.expansion import Variable, WrittenTerm, read_formula
 from bayesanova.formula.syntax import Expression
 from bayesanova.io.table import in_formula
@@ -56,6 +58,14 @@ class Call:
         """The model that it would fit, on the columns that the design has read."""
         return read_model(self.formula, self.design.source, self.options)
 
+    def runs(self) -> bool:
+        """Whether the analyses would accept its formula and options."""
+        try:
+            require_residual_variation(self.read().design)
+        except AnovaError:
+            return False
+        return True
+
     def __str__(self) -> str:
         is_many = self.analysis == "anova_many"
         formula = replace(self, response="").formula if is_many else self.formula
@@ -89,9 +99,20 @@ class Call:
     def with_term(self, text: str) -> Self:
         return replace(self, summands=(*self.summands, text))
 
-    def with_interaction(self, factors: Sequence[Factor]) -> Self:
+    def with_interaction(self, factors: Sequence[Factor], slope: Expression | None = None) -> Self:
         """With a fixed interaction. Numbers are marked as labels, whatever else reads them."""
-        return self.with_term(":".join(map(self._as_factor, factors)))
+        call, slopes = self._with_numbers([slope] if slope else [])
+        return call.with_term(":".join([*map(self._as_factor, factors), *slopes]))
+
+    def _with_numbers(self, parts: Sequence[Expression]) -> tuple[Self, list[str]]:
+        """The call, made safe for some covariates to join it, and how those must be spelt."""
+        columns = {column for part in parts for column in part.columns}
+        factors = columns.intersection(self.design.factors)
+        # Bare, numbers under a statistics file's value labels would be a factor.
+        has_labels = any(self.design.source.columns[name].kind == "labels" for name in columns)
+        summands = tuple(_marked_as_factors(summand, factors) for summand in self.summands)
+        spellings = [_as_covariate(part, has_labels or bool(factors)) for part in parts]
+        return replace(self, summands=summands), spellings
 
     def with_inflation(self, factor: Factor) -> Self:
         """With a chance of an extra zero that also depends on a factor."""
@@ -108,17 +129,13 @@ class Call:
     def with_slope(self, slope: Expression | Sequence[Covariate], group: Sequence[Factor]) -> Self:
         """With a random slope, correlated with the group's intercepts if the formula's are."""
         parts = [slope] if isinstance(slope, Expression) else [c.expression for c in slope]
-        numbers = {column for part in parts for column in part.columns}
-        labels = numbers.intersection(self.design.factors)
-        text = ":".join(_as_covariate(part, explicit=bool(labels)) for part in parts)
-        summands = [_marked_as_factors(summand, labels) for summand in self.summands]
-        names = {factor.name for factor in group}
-        if call := replace(self, summands=tuple(summands))._left_of_bar([text], names):
-            return call
+        call, slopes = self._with_numbers(parts)
+        text, names = ":".join(slopes), {factor.name for factor in group}
+        if extended := call._left_of_bar([text], names):
+            return extended
         # The intercepts belong to a bare term, which keeps its row.
         has_intercepts = any(set(t.factor_names) == names for t in self.design.batches)
-        bar = f"({'0 + ' * has_intercepts}{text} | {_grouping(group)})"
-        return replace(self, summands=(*summands, bar))
+        return call.with_term(f"({'0 + ' * has_intercepts}{text} | {_grouping(group)})")
 
     def with_conditions(self, factors: Sequence[Factor], group: Sequence[Factor]) -> Self:
         """With factors left of the group's bar, in place of their batches within the group."""

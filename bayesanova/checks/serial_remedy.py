@@ -1,4 +1,6 @@
-"""The covariance term that allows for serial correlation, and whether a trend does better."""
+"""The covariance term that allows for correlated neighbours, and whether a trend does better."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -7,7 +9,8 @@ from bayesanova.checks.rewriting import Call
 from bayesanova.design.terms import Term
 from bayesanova.errors import AnovaError
 from bayesanova.formula.expansion import CovarianceTerm
-from bayesanova.model.model import Model, read_model
+from bayesanova.formula.syntax import Expression
+from bayesanova.linalg.indicators import Indicators, constant
 
 _SECONDS = 1.0
 
@@ -28,6 +31,57 @@ def serial_advice(data: Replicates, time: str, batch: Term | None, trend: Call |
     return f"The term {term} would allow for that, but a trend accounts for it. Use {trend}."
 
 
+def spatial_advice(data: Replicates, coordinates: tuple[str, str]) -> str:
+    call = data.call.by_likelihood().with_term(str(CovarianceTerm("sp_exp", coordinates, ())))
+    if call.runs():
+        return f"Use {call}."
+    return (
+        "sp_exp() does not suit this model, so add a smooth surface, as in poly(x, 2) * poly(y, 2)."
+    )
+
+
+def trends(
+    data: Replicates, name: str, batch: Term | None
+) -> Iterator[tuple[Call, list[Indicators]]]:
+    """Calls with ever more pliant trends along a column, each with the columns that it then has."""
+    design = data.design
+    if design.source.columns[name].not_numbers().any():
+        return
+    times = design.numbers(name)[data.rows[data.informative]]
+    # Along the scale that the formula has, such as log(dose).
+    written = (c for c in design.covariates.values() if c.expression.columns == (name,))
+    line = Expression("column", name)
+    if (first := next(written, None)) and first.expression.inverse() is not None:
+        line, times = first.expression, first.values[data.rows[data.informative]]
+    times = (times - times.mean()) / times.std()
+    powers = [line, *(Expression("operator", "^", (line, Expression("number", k))) for k in "23")]
+    is_covariate = name not in design.factors
+
+    def up_to(degree: int, groups: Indicators) -> tuple[Call, list[Indicators]]:
+        call = data.call
+        for power in powers[:degree] if is_covariate else ():
+            if str(power) not in design.covariates:
+                call = call.with_interaction([], power)
+        return call, [groups, *(groups._replace(values=times ** (k + 1)) for k in range(degree))]
+
+    for degree in (2, 3) if is_covariate else ():
+        if str(powers[degree - 1]) not in design.covariates:
+            yield up_to(degree, constant(len(times)))
+    if batch is None:
+        return
+    series = data.within(batch.block)
+    modelled = {term.slope_of for term in design.batches if term.factors == batch.factors}
+    for degree in (1, 2):
+        if str(powers[degree - 1]) not in modelled and len(times) >= (degree + 2) * series.levels:
+            call, blocks = up_to(degree, series)
+            for power in (power for power in powers[:degree] if str(power) not in modelled):
+                if batch.random:
+                    call = call.with_slope(power, batch.factors)
+                else:
+                    call = call.with_interaction(batch.factors, power)
+            yield call, blocks
+
+
 def _covariance_term(data: Replicates, time: str, batch: Term | None) -> CovarianceTerm | None:
     """ar1() for labels and equal steps, and else sp_exp(); None if the model can take neither."""
     design, kinds = data.design, ["ar1", "sp_exp"]
@@ -36,18 +90,8 @@ def _covariance_term(data: Replicates, time: str, batch: Term | None) -> Covaria
         steps = np.diff(np.unique(design.numbers(column)))
         kinds = kinds[bool(np.ptp(steps)) :]
     unit = () if batch is None else tuple(factor.column for factor in batch.factors)
-    for kind in kinds:
-        term = CovarianceTerm(kind, (column,), unit)
-        try:
-            _model(data.call.with_term(str(term)))
-        except AnovaError:
-            continue
-        return term
-    return None
-
-
-def _model(call: Call) -> Model:
-    return read_model(call.formula, call.design.source, call.options)
+    terms = (CovarianceTerm(kind, (column,), unit) for kind in kinds)
+    return next((term for term in terms if data.call.with_term(str(term)).runs()), None)
 
 
 def _aic(call: Call) -> float:
@@ -55,7 +99,7 @@ def _aic(call: Call) -> float:
     from bayesanova.engines.likelihood.fitting import fit_likelihood
 
     try:
-        solution = fit_likelihood(_model(call), "ml", budget=_SECONDS)
+        solution = fit_likelihood(call.read(), "ml", budget=_SECONDS)
     except AnovaError:
         return np.nan
     return solution.criterion + 2 * solution.parameters

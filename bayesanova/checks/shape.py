@@ -14,7 +14,7 @@ from bayesanova.checks.dispersion import (
     with_free_dispersion,
 )
 from bayesanova.checks.remedies import SKEWNESS_THAT_MATTERS, advice
-from bayesanova.checks.replicates import Replicates, TestStatistic, finding
+from bayesanova.checks.replicates import IN_A_FIELD, Replicates, TestStatistic, finding
 from bayesanova.checks.rewriting import Call
 from bayesanova.checks.spread import HEAVY_TAILS
 from bayesanova.design.terms import Covariate, Factor
@@ -42,7 +42,8 @@ def tails(data: Replicates) -> Iterator[TestStatistic]:
         calls = (one.call for one in remedies.transformations(data) if one.skew < 1)
         remedy = advice(
             next(calls, None),
-            "No usual transformation removes that. Means are little affected, but predictions are.",
+            "No usual transformation removes that. Means are little affected, but predictions are."
+            + remedies.poor_patch(data) * bool(excess[0] < 0),
         )
         return finding(
             "skew",
@@ -65,11 +66,12 @@ def tails(data: Replicates) -> Iterator[TestStatistic]:
             f"{row}, is {abs(values[0, worst]):.1f} SDs out. Check such rows for errors. {remedy}",
         )
 
-    yield TestStatistic("skewness", np.abs(excess), on_skew, abs(excess[0]) > SKEWNESS_THAT_MATTERS)
+    matters = abs(excess[0]) > SKEWNESS_THAT_MATTERS
+    yield TestStatistic("skewness", np.abs(excess), on_skew, matters, (IN_A_FIELD,))
     if "kurtosis" in family.checks:
         kurtosis = np.maximum(np.einsum("ij,ij->i", squares, squares) / values.shape[1], 1)
         matters = kurtosis[0] > 1.25 * np.median(kurtosis[1:])
-        yield TestStatistic(HEAVY_TAILS, np.log(kurtosis), on_tails, matters)
+        yield TestStatistic(HEAVY_TAILS, np.log(kurtosis), on_tails, matters, (IN_A_FIELD,))
 
 
 def dispersion(data: Replicates) -> Iterator[TestStatistic]:
@@ -154,7 +156,9 @@ def _within_range(data: Replicates, low: float, high: float) -> Call | None:
         return None
     if high - low < _MOST_RATINGS:
         call = data.call.with_response(name).by_likelihood()
-        return call.with_options(family="ordinal", sigma_by=None)
+        return call.with_options(
+            family="binomial" if (low, high) == (0, 1) else "ordinal", sigma_by=None
+        )
     if high == np.inf:
         counts = data.call.with_response(f"{name} - {low:.0f}" if low else name)
         return counts.bayesian(family="negative_binomial", sigma_by=None)

@@ -8,7 +8,7 @@ import numpy as np
 from bayesanova.arrays import Bools, Floats
 from bayesanova.checks import remedies
 from bayesanova.checks.remedies import SD_RATIO_THAT_MATTERS, advice
-from bayesanova.checks.replicates import Replicates, TestStatistic, finding, stands_out
+from bayesanova.checks.replicates import IN_A_FIELD, Replicates, TestStatistic, finding, stands_out
 from bayesanova.checks.unequal_spread import MOST_SPREADS
 from bayesanova.design.terms import Factor, lies_within
 from bayesanova.linalg.indicators import Indicators, sparse
@@ -51,7 +51,9 @@ def spread(data: Replicates) -> Iterator[TestStatistic]:
         low, high = remedies.sd_by_half(data, squares[0])
         matters = max(high / low, low / high) > SD_RATIO_THAT_MATTERS
         say = partial(_on_trend, data, high / low)
-        yield TestStatistic("spread with the mean", np.abs(sizes @ data.ranks), say, matters)
+        yield TestStatistic(
+            "spread with the mean", np.abs(sizes @ data.ranks), say, matters, (IN_A_FIELD,)
+        )
 
 
 def _by_group(
@@ -71,7 +73,7 @@ def _by_group(
     rows = data.rows[data.informative[groups.representatives()[order]]]
     by_code = dict(zip(factor.codes[rows].tolist(), variances[0, order].tolist(), strict=True))
     least, most = variances[0, order[[0, -1]]]
-    broader = [*map(_NAME.format, data.nesting.parents[factor.name])]
+    broader = [IN_A_FIELD, *map(_NAME.format, data.nesting.parents[factor.name])]
     if counts.mean() < _FEWEST_ROWS_TO_DILUTE:
         broader.append(HEAVY_TAILS)
     return TestStatistic(
@@ -104,7 +106,7 @@ def _on_groups(data: Replicates, factor: Factor, variances: dict[int, float]) ->
     size = number(ratio, 2) if ratio < 0.9 * _LARGEST_RATIO else "many"
     remedy = advice(
         remedies.with_sigma_by(data, factor),
-        "sigma_by takes one column, so give it one that joins this factor to its present one.",
+        "Not every level can have an SD of its own, so give sigma_by a coarser grouping.",
     )
     text = f"{opening}: the SD in {wild_label} is {size} times that in {calm_label}. {remedy}"
     return finding("spread", text)
@@ -136,7 +138,8 @@ def _sd_ratio(data: Replicates, wild: Bools) -> float:
 def _on_trend(data: Replicates, ratio: float) -> Note:
     remedy = advice(
         remedies.for_trend(data),
-        "No usual transformation evens it. If the variance of each row is known, give weights.",
+        "No usual transformation evens it. If the variance of each row is known, give weights."
+        + remedies.poor_patch(data) * bool(ratio < 1),
     )
     return finding(
         "spread-mean",

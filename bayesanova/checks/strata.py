@@ -17,6 +17,7 @@ from bayesanova.checks.rewriting import Call
 from bayesanova.checks.working_fit import Bases as Bases
 from bayesanova.checks.working_fit import QuickFits, WorkingFit, rank_on, residual_df
 from bayesanova.design.design import Design
+from bayesanova.design.refusals import rounding_floor
 from bayesanova.design.terms import Covariate, Factor, Term, lies_within
 from bayesanova.errors import AnovaError, listed
 from bayesanova.linalg.indicators import Indicators, constant, cross, parents, restrict
@@ -35,6 +36,7 @@ _MOST_STRATA = 64
 _MOST_TESTS = 3
 _FEWEST_ERROR_DF = 4
 _MOST_SDS = 6.0
+_LEAST_DISPERSION = 0.25
 
 
 @dataclass(eq=False)
@@ -226,6 +228,11 @@ def _f_tests(
     def squares(values: Floats) -> float:
         return float(weights @ values**2)
 
+    # An exact fit leaves rounding error, and a separated one next to nothing of a count's variance.
+    least = _LEAST_DISPERSION
+    if model.family.is_continuous:
+        least = rounding_floor(fit.eta) ** 2 * weights.mean()
+
     # One missing stratum inflates the error of another, so each is also tested against what all
     # of them leave.
     rest_df = df - sum(stratum.df for stratum in strata)
@@ -242,7 +249,7 @@ def _f_tests(
         errors = [(own, df - stratum.df - sum(other.df for other in coarser)), *shared]
         mean_square = (squares(before) - own) / stratum.df
         ratios = [(mean_square * d / ss, d) for ss, d in errors if d > 0 and ss > 0]
-        if ratios and mean_square > 0:
+        if ratios and mean_square > least:
             p = min(float(fdtrc(stratum.df, d, ratio)) for ratio, d in ratios)
             yield _Screened(stratum, p)
 

@@ -232,9 +232,12 @@ def unequal_spread(call: Call, noisy: Noisy | None) -> Iterator[Note]:
         )
     cells = np.column_stack([factor.codes[rows] for factor in grouping.factors])
     labels = cell_labels(grouping.factors, cells)
-    if (is_flat := (noisy.sizes <= floor) | (grouping.df < 1e-6)).any():
+    y, codes = call.design.less_offset, grouping.block.codes
+    codes = codes if unit is None else codes[unit.codes]
+    varies = np.bincount(codes, y != y[rows][codes]) > 0
+    if (is_flat := ~varies | (noisy.sizes <= floor) | (grouping.df < 1e-6)).any():
         flat = listed(labels[level] for level in np.flatnonzero(is_flat))
-        remedy = f"No SD can be fitted to {flat}, for lack of spread: drop those rows. {remedy}"
+        remedy = f"No SD can be fitted to {flat}, for lack of spread, so refit without those rows."
     ratio = noisy.sizes[noisy.level] / max(noisy.rest, floor)
     yield Note(
         "unequal-spread",

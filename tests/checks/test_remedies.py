@@ -41,7 +41,6 @@ FAULTS = {
         lambda r, e: r.normal(3 * (UNIT % 4), 1 + UNIT % 4) - 5,
     ),
     "right skew": ("skew", f"y ~ {RIGHT}", lambda r, e: r.lognormal(e / 9, 0.7)),
-    "left skew": ("skew", f"y ~ {RIGHT}", lambda r, e: np.sqrt(np.abs(r.normal(2.2, 1, N)))),
     "outliers": ("tails", f"y ~ {RIGHT}", lambda r, e: e + r.standard_t(2, N)),
     "a floor": ("range", f"y ~ {RIGHT}", lambda r, e: r.lognormal(e, 1)),
     "a share": ("range", f"y ~ {RIGHT}", lambda r, e: 100 / (1 + np.exp(r.normal(e, 2)))),
