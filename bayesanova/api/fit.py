@@ -84,9 +84,9 @@ class Fit(WithResidualCovariance, WithRandomCovariance):
 
         Draws from elsewhere may be of an extended model, which cannot be sampled again here.
         """
-        from bayesanova.estimates.unpooled import UnpooledEstimates, held_batches
+        from bayesanova.estimates.unpooled import UnpooledEstimates, differ_when_unpooled
 
-        if self.posterior.sampler == "external" or not held_batches(self.model):
+        if self.posterior.sampler == "external" or not differ_when_unpooled(self.model):
             return self.estimates
         return UnpooledEstimates(self.model, self.posterior)
 

@@ -14,14 +14,22 @@ import pandas as pd
 
 from bayesanova.arrays import Bools, Floats
 from bayesanova.design.design import Design
+from bayesanova.design.sparse_levels import (
+    Allocation,
+    half_events,
+    sparse_batches,
+    with_allocations,
+)
 from bayesanova.design.terms import Term
 from bayesanova.engines.gibbs.run import Sampler
+from bayesanova.errors import listed
 from bayesanova.estimates.base import not_estimable
 from bayesanova.estimates.combinations import LinearFunctions
 from bayesanova.estimates.from_posterior import PosteriorEstimates
 from bayesanova.linalg.indicators import constant, sparse, times_all
 from bayesanova.linalg.threads import blas_threads_for
-from bayesanova.model.model import Model
+from bayesanova.model.families.base import Family
+from bayesanova.model.model import JointPrior, Model
 from bayesanova.model.priors import (
     AnyPrior,
     HalfCauchy,
@@ -39,6 +47,7 @@ from bayesanova.posterior.draws import ESS_WANTED, Posterior
 _WIDE = 1e3
 # On a link scale, where effects seldom pass 10 and a wider SD would only slow the sampler.
 _WIDE_ON_LINK = 20.0
+_ALLOCATION_SD = 2.5
 _MOST_WATCHED = 6
 _MOST_GROWTH = 16
 _FEWEST_DRAWS = 1400
@@ -46,7 +55,7 @@ _MOST_DENSE_COLUMNS = 500
 
 
 def held_batches(model: Model) -> tuple[Term, ...]:
-    """The fixed batches, but for the rows given a prior by name and the batches within those.
+    """The fixed batches, but for the rows that have the user's prior and the batches within those.
 
     A wide interaction would take over its main effects, and leave their priors nothing to do.
     """
@@ -64,29 +73,90 @@ def held_batches(model: Model) -> tuple[Term, ...]:
     return tuple(term for term in design.batches if not term.random and not has_prior(term))
 
 
-class UnpooledEstimates(PosteriorEstimates):
-    """A combination that only a held SD would bound is missing, as it is in REML."""
+def free_slopes(model: Model) -> tuple[Term, ...]:
+    """The covariate rows that keep their default prior."""
+    return tuple(t for t in model.design.covariate_terms if t.name not in model.prior.named)
 
-    def __init__(self, model: Model, hierarchical: Posterior) -> None:
-        self.held = held_batches(model)
-        wide = _widened(model, hierarchical, self.held)
+
+def differ_when_unpooled(model: Model) -> bool:
+    """Whether the estimates may need a posterior of their own."""
+    return bool(held_batches(model) or (free_slopes(model) and not model.family.is_continuous))
+
+
+class UnpooledEstimates(PosteriorEstimates):
+    """A combination that only a held SD would bound is missing, as it is in REML.
+
+    Under a link, `about` gives the estimates in which the `sparse` batches are pooled after all.
+    """
+
+    def __init__(
+        self, model: Model, hierarchical: Posterior, sparse: tuple[Term, ...] = ()
+    ) -> None:
+        self.model, self.seed, self.held = model, hierarchical.seed, held_batches(model)
+        self._hierarchical, self._sparse = hierarchical, sparse
+        self._by_sparse = {sparse: self}
+
+    def about(self, factors: Collection[str]) -> "UnpooledEstimates":
+        if self.model.family.has_residual:
+            return self
+        sparse = sparse_batches(self.held, factors, self._information)
+        if sparse not in self._by_sparse:
+            other = UnpooledEstimates(self.model, self._hierarchical, sparse)
+            other._by_sparse, self._by_sparse[sparse] = self._by_sparse, other
+        return self._by_sparse[sparse]
+
+    @cached_property
+    def _information(self) -> Floats:
+        """Each row's information on its linear predictor, by the hierarchical fit."""
+        design, posterior = self.design, self._hierarchical
+        eta = self.model.linear_predictor(posterior.coefficients.mean(axis=(0, 1)))
+        params = np.median(posterior.stacked(self.model.family.blocks), axis=(0, 1))
+        y, size = design.observed.values, design.size
+        return np.asarray(self.model.family.information(eta, y, size, 1.0, params))
+
+    @property
+    def posterior(self) -> Posterior:  # type: ignore[override]
+        return self._run[0]
+
+    @cached_property
+    def _run(self) -> tuple[Posterior, float]:
+        """The draws, made on first use, and their ESS."""
+        design, family, hierarchical = self.design, self.model.family, self._hierarchical
+        held = tuple(term for term in self.held if term not in self._sparse)
+        prior, allocations = _widened(self.model, hierarchical, held), []
+        if not family.is_continuous:
+            added = half_events([*held, *free_slopes(self.model)], self._information)
+            if not (held or added.any()) and not self._sparse:
+                return hierarchical, math.inf
+            design = _with_events(design, family, added)
+        if self._sparse:
+            y, offset = design.observed.values, design.offset - design.offset.max()
+            exposure = family.totals(y, design.size, offset)[1]
+            design, allocations = with_allocations(design, self._sparse, exposure)
+            prior = prior.with_slopes(len(allocations), Normal(0, _ALLOCATION_SD * prior.scale))
         with blas_threads_for():
-            posterior, self._ess = _sample(wide, hierarchical, self.held)
-        super().__init__(replace(wide, design=model.design), posterior)
+            posterior, ess = _sample(Model(design, prior), self.model, hierarchical, held)
+        return _folded(posterior, design, self.design, allocations), ess
 
     def pooling_notes(self, factors: Collection[str] = ()) -> Iterator[Note]:
         yield from super().pooling_notes(factors)
-        if self._ess < 0.4 * ESS_WANTED:
+        if self._sparse:
             text = (
-                f"The unpooled estimates have an ESS of only {self._ess:,.0f}, so they may be off. "
+                f"The levels of {listed(term.name for term in self._sparse)} are pooled in this "
+                "average, since each holds too little information to be estimated without bias."
+            )
+            yield Note("sparse-levels", text)
+        if (ess := self._run[1]) < 0.4 * ESS_WANTED:
+            text = (
+                f"The unpooled estimates have an ESS of only {ess:,.0f}, so they may be off. "
                 "Refit with a larger draws=, or drop a fixed term that others nearly determine."
             )
             yield Note("not-converged", text, serious=True)
 
     def missing(self, rows: LinearFunctions) -> Bools:
         lacking = [rows.lacking(term.name) for term in self.held if term.name in rows.unseen]
-        if len(self.design.terms) == 1 and not self.held[0].covariates:
-            # In a one-way layout every mean has data of its own.
+        if not self.held or (len(self.design.terms) == 1 and not self.held[0].covariates):
+            # In a regression or a one-way layout, the data bound every mean.
             return np.any([super().missing(rows), *lacking], axis=0)
         direction, sizes = self._null_direction
         basis = rows.basis[:, : rows.seen]
@@ -107,8 +177,7 @@ class UnpooledEstimates(PosteriorEstimates):
 
         The combinations that can be estimated are those that it leaves alone.
         """
-        design, named = self.design, self.model.prior.named
-        free = [*self.held, *(term for term in design.covariate_terms if term.name not in named)]
+        design, free = self.design, [*self.held, *free_slopes(self.model)]
         direction, sizes = np.zeros((2, design.coefficient_count))
         terms = [replace(term, values=term.centred_block.values, centring=()) for term in free]
         blocks = [constant(design.n), *(term.block for term in terms)]
@@ -132,9 +201,9 @@ class UnpooledEstimates(PosteriorEstimates):
         return direction, sizes
 
 
-def _widened(model: Model, hierarchical: Posterior, held: tuple[Term, ...]) -> Model:
+def _widened(model: Model, hierarchical: Posterior, held: tuple[Term, ...]) -> JointPrior:
     design = model.design
-    wide = _WIDE * model.prior.scale if model.family.has_residual else _WIDE_ON_LINK
+    wide = model.prior.scale * (_WIDE if model.family.has_residual else _WIDE_ON_LINK)
     priors = dict(model.prior.sds)
     for term in held:
         priors[term.name] = Held(wide * _leverage(term, held) / term.unit)
@@ -143,7 +212,12 @@ def _widened(model: Model, hierarchical: Posterior, held: tuple[Term, ...]) -> M
         # One batch cannot estimate the shared scale, so fix it at the hierarchical fit's median.
         scale = float(np.median(hierarchical.extras["pooled_scale"]))
         priors[sharing[0]] = HalfCauchy(scale / design.term(sharing[0]).unit)
-    return Model(_with_half_events(model, held), replace(model.prior, sds=priors))
+    slopes, free = model.prior.slopes, free_slopes(model)
+    if not model.family.is_continuous:
+        # Half events take the place of these priors, and suit a slope of any steepness.
+        pairs = zip(design.covariate_terms, slopes, strict=True)
+        slopes = tuple(Normal(0, wide) if term in free else prior for term, prior in pairs)
+    return replace(model.prior, sds=priors, slopes=slopes)
 
 
 def _leverage(term: Term, held: tuple[Term, ...]) -> float:
@@ -163,37 +237,37 @@ def _leverage(term: Term, held: tuple[Term, ...]) -> float:
     return float(values[values > 1e-13 * values[:, -1:]].min(initial=1.0) ** -0.5)
 
 
-def _with_half_events(model: Model, held: tuple[Term, ...]) -> Design:
-    """Half an event added to each level that has none, and half a failure to each with no failure.
+def _with_events(design: Design, family: Family, added: Floats) -> Design:
+    """The design with fractions of an event added to its rows, and for trials as many failures.
 
-    The data bound such a level on one side only, so the held SD alone would say how far off it is.
-    For one group's proportion or rate, the half event is Jeffreys's prior.
+    A level with no events is bounded on one side only, so without them the held SD alone would say
+    how far off it is.
     """
-    design = model.design
-    family, response = model.family, design.observed
-    if family.is_continuous:
-        return design
-    y, size = response.values, design.size
-    exposure = family.totals(y, size, design.offset - design.offset.max())[1]
-    for term in sorted(held, key=lambda term: -term.levels):
-        if not term.covariates:
-            block = term.block
-            separated = family.is_separated(block.sums(y), block.sums(size))
-            total = np.maximum(block.sums(exposure), 1e-300)
-            added = 0.5 * exposure * block.times(separated / total)
-            y, size = family.with_events(y, size, added)
-    if np.array_equal(y, response.values):
-        return design
+    y, size = family.with_events(design.observed.values, design.size, added)
     trials = size if family.has_trials else None
-    return replace(design, response=replace(response, values=y, trials=trials))
+    return replace(design, response=replace(design.observed, values=y, trials=trials))
+
+
+def _folded(
+    posterior: Posterior, sampled: Design, design: Design, allocations: list[Allocation]
+) -> Posterior:
+    """The draws as the user's design has them, with each allocation's effect in its batch."""
+    if not allocations:
+        return posterior
+    draws = posterior.coefficients
+    for term, batch, levels in allocations:
+        draws[..., sampled.slices[batch.name]] += draws[..., sampled.slices[term.name]] * levels
+    places = np.r_[0, *(sampled.slices[name] for name in design.slices)]
+    sigma = posterior.sigma[..., : len(design.terms)]
+    return replace(posterior, coefficients=draws[..., places], sigma=sigma)
 
 
 def _sample(
-    wide: Model, hierarchical: Posterior, held: tuple[Term, ...]
+    wide: Model, model: Model, hierarchical: Posterior, held: tuple[Term, ...]
 ) -> tuple[Posterior, float]:
     """As many draws as the fit has, or more if the fixed effects mix slowly, and their ESS."""
     chains, draws = hierarchical.sigma.shape[:2]
-    proposal = _with_own_priors(wide, hierarchical) if wide.prior.needs_nuts else wide
+    proposal = _with_own_priors(wide, model, hierarchical) if wide.prior.needs_nuts else wide
     first = draws = max(
         draws * (8 if wide.prior.needs_nuts else 1), math.ceil(_FEWEST_DRAWS / chains)
     )
@@ -249,27 +323,27 @@ def _parameters(model: Model, posterior: Posterior) -> list[tuple[AnyPrior, Floa
     ]
 
 
-def _with_own_priors(wide: Model, hierarchical: Posterior) -> Model:
+def _with_own_priors(wide: Model, model: Model, hierarchical: Posterior) -> Model:
     """Each PyMC prior replaced by one of ours that covers the fit's draws, to be reweighted.
 
     NUTS cannot follow the long ridges that wide batches make, and the collapsed sampler can.
     """
     count = len(wide.prior.sds)
-    priors = []
-    for k, (prior, draws) in enumerate(_parameters(wide, hierarchical)):
-        if isinstance(prior, Prior):
-            priors.append(prior)
-        elif k < count:
-            priors.append(HalfStudentT(3, float(np.quantile(draws, 0.9))))
+    priors = [*wide.prior.sds.values(), wide.prior.intercept, *wide.prior.slopes]
+    for k, (_, draws) in enumerate(_parameters(model, hierarchical)):
+        if isinstance(priors[k], Prior):
+            continue
+        if k < count:
+            priors[k] = HalfStudentT(3, float(np.quantile(draws, 0.9)))
         else:
-            priors.append(Normal(float(draws.mean()), 3 * float(draws.std())))
-    own = replace(
+            priors[k] = Normal(float(draws.mean()), 3 * float(draws.std()))
+    ours = replace(
         wide.prior,
         sds=dict(zip(wide.prior.sds, priors, strict=False)),
         intercept=priors[count],
         slopes=tuple(priors[count + 1 :]),
     )
-    return Model(wide.design, own)
+    return Model(wide.design, ours)
 
 
 def _resampled(wide: Model, proposal: Model, posterior: Posterior) -> tuple[Posterior, float]:

@@ -9,7 +9,7 @@ The floors need only be right to a factor of two, so they come from a rough anal
 The random rows' are found after the fixed terms are fitted, and so ignore the fixed effects' size.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from bayesanova.design.terms import Term
 from bayesanova.linalg.indicators import Indicators, constant
 from bayesanova.linalg.span import essential, iterated_residuals
 from bayesanova.model.families.base import Family
-from bayesanova.model.priors import LogFlat
+from bayesanova.model.priors import HalfStudentT, LogFlat, Prior
 
 # A batch's floor, in standard errors of a level's mean. From 1 to 3, coverage is at least 94%.
 _FLOOR = 1.25
@@ -28,10 +28,11 @@ _FLOOR = 1.25
 _RESIDUAL_FLOOR = 0.25
 # In SDs of the response. An SD of two levels has an upper limit of about 25 times its estimate.
 _CEILING = 100.0
-# On a link scale, in units of `Defaults.scale`.
+# On a link scale. They grow in proportion where the fitted effects' SD passes the last.
 _LINK_CEILING, _LINK_INTERCEPT, _LINK_SLOPE = 10.0, 5.0, 2.5
-# A slope's prior SD is at least this multiple of the fitted linear predictor's.
-_STEEPNESS = 1.5
+# Under a link, levels of a few events each hardly bound their SD from above, and every effect grows
+# with it. Where many levels have a floor above 1, the prior is a half-t of this scale instead.
+_SPARSE_SCALE, _MANY_LEVELS = 1.25, 8
 _SCORING_STEPS = 12
 _POLISHING_STEPS = 8
 
@@ -43,7 +44,7 @@ class Defaults(NamedTuple):
     scale: float
     intercept_sd: float
     slope_sd: float
-    sds: dict[str, LogFlat]
+    sds: Mapping[str, Prior]
 
 
 class _FixedFit(NamedTuple):
@@ -64,8 +65,13 @@ def defaults(design: Design, family: Family) -> Defaults:
             _CEILING * (unexplained if unexplained > 1e-9 * scale else scale),
         )
         return Defaults(location, scale, _CEILING * scale, 10 * scale, _sds(design, fit, *ceilings))
-    scale = max(1.0, _STEEPNESS * float(fit.fitted.std()) / _LINK_SLOPE)
-    sds = _sds(design, fit, _LINK_CEILING * scale, _LINK_CEILING * scale)
+    scale = max(1.0, float(fit.fitted.std()) / _LINK_SLOPE)
+    flat = _sds(design, fit, _LINK_CEILING * scale, _LINK_CEILING * scale)
+    sds: dict[str, Prior] = dict(flat)
+    for term in design.batches:
+        unit = (scale if term.covariates else 1.0) / term.unit
+        if term.df >= _MANY_LEVELS and flat[term.name].floor > unit:
+            sds[term.name] = HalfStudentT(3, _SPARSE_SCALE * unit)
     return Defaults(location, scale, _LINK_INTERCEPT * scale, _LINK_SLOPE * scale, sds)
 
 
@@ -123,7 +129,7 @@ def _sds(design: Design, fit: _FixedFit, fixed: float, random: float) -> dict[st
             error * term.levels / (weights @ term.centred_block.multipliers**2)
         )
         ceiling = (random if term.random else fixed) / term.unit
-        sds[term.name] = LogFlat(float(min(floor, ceiling / 10)), ceiling)
+        sds[term.name] = LogFlat(float(min(floor, ceiling / 8)), ceiling)
     if design.residual_names:
         # All the levels of `sigma_by` share one range, within which the prior has no scale.
         floor = _RESIDUAL_FLOOR * _quietest(design, left, weights) if has_own_df else 1.0

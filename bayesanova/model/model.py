@@ -65,6 +65,13 @@ class JointPrior:
         """The priors of (a, g), for a model that does not need NUTS."""
         return cast(list[Normal], [self.intercept, *self.slopes])
 
+    def with_slopes(self, count: int, prior: Normal) -> "JointPrior":
+        """The prior with `count` more covariates, last, that are centred and of unit SD."""
+        basis = np.eye(len(self.slopes) + count)
+        basis[: len(self.slopes), : len(self.slopes)] = self.basis
+        slopes, means = (*self.slopes, *[prior] * count), np.r_[self.means, np.zeros(count)]
+        return replace(self, slopes=slopes, means=means, basis=basis)
+
     @property
     def is_pooled(self) -> bool:
         return any(isinstance(prior, PooledHalfCauchy) for prior in self.sds.values())
