@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from bayesanova.api.description import stratum_breaks
+from bayesanova.api.methods_of_testing import method_of_testing
 from bayesanova.api.summary import summary_table
 from bayesanova.design.design import Design
 from bayesanova.design.factor_slopes import as_independent
@@ -188,8 +189,8 @@ def cross_check_sections(model: Model, table: pd.DataFrame) -> list[Section]:
         else:
             shown = shown.rename(columns={"reml": "laplace"})
             lines.append(
-                "F is the Type II Wald χ² over its df. The laplace column has maximum-likelihood "
-                "SDs with every batch random, to compare with sigma."
+                "F is the Type II Wald χ² over its df, and p is as in mixed_model(). The laplace "
+                "column has maximum-likelihood SDs with every batch random, to compare with sigma."
             )
     notes = table.attrs["notes"]
     lines += agreement(table)
@@ -279,13 +280,17 @@ def _add_likelihood_tests(parts: _Parts) -> None:
         return
     try:
         solution = fit_likelihood(parts.model, budget=_SECONDS)
-        tests = TermTests(solution, 2).table(name.lower()).dropna(subset="p")
+        tests = (
+            TermTests(solution, 2).table(method_of_testing(parts.model, None)).dropna(subset="p")
+        )
     except LimitError:
         parts.leave_out(f"The {name} tests are left out, because they would be slow.")
     except AnovaError as error:
         parts.leave_out(f"The {name} tests are left out. {error}")
     else:
-        parts.columns["F"] = (tests["F"] if is_gaussian else tests["chisq"] / tests["df"]).to_dict()
+        parts.columns["F"] = (
+            tests["F"] if "F" in tests else tests["chisq"] / tests["df"]
+        ).to_dict()
         parts.columns["p"] = tests["p"].to_dict()
         parts.columns["error_term"] = dict.fromkeys(tests.index, name)
         parts.notes += [n for n in fit_notes(solution) if n.serious and n not in parts.notes]

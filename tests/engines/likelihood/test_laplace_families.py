@@ -200,7 +200,7 @@ def test_the_command_line_prints_the_parameters(capsys):
 def test_the_cross_check_has_the_laplace_fit():
     formula, family = "count ~ t + (1|g)", "negative_binomial"
     table = ba.anova(formula, DATA, family=family, draws=200, chains=2, seed=1).cross_check()
-    wald = ba.mixed_model(formula, DATA, family=family).tests("wald")
+    wald = ba.mixed_model(formula, DATA, family=family).tests()
     assert table["p"]["t"] == pytest.approx(wald["p"]["t"])
     assert table["sigma_low"]["g"] < table["reml"]["g"] < table["sigma_high"]["g"]
 

@@ -81,7 +81,7 @@ def test_the_paragraphs_hold_the_fits_numbers(oats, page):
     residual = interval(*summary.loc["Residual", ["sigma", "sigma_low", "sigma_high"]])
     for expected in (
         "yield (72 observations)",
-        f"scale {ba.datasets.load('oats')['yield'].std():.1f} for every standard deviation",
+        "flat in the logarithm",
         f"5 differed clearly (s = {s}; F(3, 45) = 37.7, p < 0.0001)",
         f"the residual (σ = {residual})",
         f"highest for nitrogen 0.6, at {interval(*means.loc['0.6', :'high'])}",
