@@ -37,7 +37,7 @@ _GELMAN_PRIORS = (
 class BayesianReport(Report):
     """`counterpart` gives the classical or likelihood result whose tests stand beside the fit."""
 
-    libraries = (*Report.libraries, "numba", "pymc", "arviz")
+    libraries = (*Report.libraries, "pymc", "arviz")
 
     def __init__(
         self,
