@@ -156,6 +156,8 @@ def _points(table: pd.DataFrame, plot: MeansPlot) -> Floats:
 
 def _remarks(design: Design, grid: Grid, table: pd.DataFrame, plot: MeansPlot) -> list[str]:
     remarks: list[str] = [pooling_note(design, table, list(grid.cells.codes))]
+    if any(note.code == "population-means" for note in table.attrs["notes"]):
+        remarks.append("Means are the population's.")
     if plot.letters and len(table) > MOST_NAMED:
         remarks.append("There are too many means for letters; means() gives them.")
     elif plot.letters:

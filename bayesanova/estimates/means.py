@@ -215,7 +215,8 @@ def slopes(estimates: Estimates, name: str, by: Names, at: Settings, prob: float
         notes.append(Note("contrast-scale", f"Slopes are on {link_scale(model)}."))
     require_in_count_part(model.design, [column], "link")
     notes += zeros_notes(model, "link")
-    if column not in grid.numbers and _is_curved(estimates, name, column, by, at):
+    is_set = column in grid.numbers or nesting.carriers(column, grid.cells.codes)
+    if not is_set and _is_curved(estimates, name, column, by, at):
         text = (
             f"The slope changes with '{column}', and is given at its mean, "
             f"{column_mean(model.design, column):.6g}. Choose other values with at=."
@@ -230,8 +231,6 @@ def _varies(term: Term, column: str) -> bool:
 
 def _is_curved(estimates: Estimates, name: str, column: str, by: Names, at: Settings) -> bool:
     """Whether the slopes have other weights at the column's mean and at its top."""
-    if column in estimates.design.factors:
-        return False
     ends = [column_mean(estimates.design, column), estimates.design.numbers(column).max()]
     grid = reference_grid(estimates.nesting, column, by, {**(at or {}), column: ends})
     weights = marginal_slopes(estimates.nesting, grid, estimates.centred, name).matrix()
