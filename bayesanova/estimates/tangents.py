@@ -100,7 +100,7 @@ class Tangent:
         solution = self.solution
         count = solution.matrices.cone.count + len(solution.params)
         shared = solution.sampling.family.whole[count:, :count]
-        return solution.fixed_times(rows.matrix(), shared)
+        return np.asarray(solution.fixed_times(rows.matrix(), shared))
 
     def _undo_bias_reduction(self, solution: Solution) -> None:
         """Bias reduction suits eta, but an average of many levels' responses would add it all up.

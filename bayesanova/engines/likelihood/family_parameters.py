@@ -27,6 +27,8 @@ def estimates(solution: Solution) -> pd.DataFrame:
 def intervals(solution: Solution, prob: float) -> pd.DataFrame:
     """`estimate, low, high`, where the deviance has risen by the χ² quantile on 1 df."""
     table, root = estimates(solution), float(ndtri(0.5 + prob / 2))
+    if not solution.model.family.is_ordered:  # only thresholds have their own bias reduced
+        solution = solution.unreduced
     with blas_threads_for(solution.matrices.pattern.width):
         ends = [
             [_Profile(solution, k).end(side * root) for side in (-1, 1)] for k in range(len(table))

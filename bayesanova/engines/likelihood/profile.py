@@ -38,6 +38,7 @@ class Profile:
     """The profile of one row's SD, by the criterion that was fitted."""
 
     def __init__(self, solution: Solution, name: str) -> None:
+        solution = solution.unreduced
         self.likelihood, self._best = solution.likelihood, solution.point
         self._weights = _variance_weights(solution, name)
         self._scale = float(np.abs(self._weights).max())

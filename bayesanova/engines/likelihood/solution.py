@@ -89,6 +89,14 @@ class Solution:
     def is_bias_reduced(self) -> bool:
         return isinstance(self.likelihood, Laplace) and self.likelihood.tilt is not None
 
+    @cached_property
+    def unreduced(self) -> "Solution":
+        """The fit to profile. Bias reduction holds only near its optimum, and has no bound afar."""
+        if not self.is_bias_reduced:
+            return self
+        assert isinstance(self.likelihood, Laplace) and self.likelihood.plain is not None
+        return Solution(self.likelihood.plain[0], Optimum(self.likelihood.plain[1], self.converged))
+
     @property
     def reduction(self) -> Floats:
         """To first order, how far bias reduction moved each of the search's parameters."""

@@ -50,6 +50,16 @@ def test_the_log_likelihood_stays_the_greatest_and_compare_warns(sites):
     assert "sparse-levels" in {note.code for note in ba.compare(fits).attrs["notes"]}
 
 
+def test_a_bias_reduced_fit_has_the_profile_intervals_of_ml(sites):
+    data = sites.assign(batch=np.random.default_rng(0).permutation(len(sites)) % 6)
+    reduced, plain = (
+        ba.mixed_model("y ~ trt * site + (1 | batch)", data, family="poisson", method=method)
+        for method in (None, "ml")
+    )
+    assert "bias-reduced" in notes(reduced)
+    assert reduced.intervals()["high"].item() == pytest.approx(plain.intervals()["high"].item())
+
+
 def test_ml_is_kept_where_levels_are_ample_or_it_is_asked_for(sites):
     for added, method in ((20, None), (1, "ml")):
         data = sites.assign(y=sites["y"] + added * (sites["plot"] == "plot0"))

@@ -259,7 +259,7 @@ class Laplace(Likelihood):
             deviance += gaps.sum()
             gradient[own] += gaps
         if self.tilt is not None:
-            deviance, gradient = deviance - 2 * self.tilt @ x, gradient - 2 * self.tilt
+            deviance, gradient = deviance - 2 * float(self.tilt @ x), gradient - 2 * self.tilt
         coefficients = np.append(mode.coefficients[:random], x[fixed])
         return Point(
             x, float(deviance), gradient, scoring, scoring, not random, equations, coefficients

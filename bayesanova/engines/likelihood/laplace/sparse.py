@@ -56,13 +56,15 @@ def _by_quadrature(laplace: Laplace, start: Point) -> Optimum | None:
     if start.x[0] * unknown**2 < _NARROW:
         return None
     laplace.is_integrated = True
-    laplace.objective = laplace.objective._replace(ceiling=_WIDEST, slack=_SLACK)
+    # A profile ends at a tenth of the ceiling.
+    laplace.objective = laplace.objective._replace(ceiling=10 * _WIDEST, slack=_SLACK)
+    objective = laplace.objective._replace(ceiling=_WIDEST)
     if start.x[0] > _WIDE:
-        return minimise(laplace.objective, laplace.start())
+        return minimise(objective, laplace.start())
     point = laplace.evaluate(start.x)
-    if point.gradient @ (point.x - step_from(laplace.objective, point)) < _NO_GAIN:
+    if point.gradient @ (point.x - step_from(objective, point)) < _NO_GAIN:
         return None
-    found = minimise(laplace.objective, point)
+    found = minimise(objective, point)
     return None if _is_slight(laplace, start, found.point.x - start.x) else found
 
 
@@ -76,7 +78,7 @@ def _bias_reduced(laplace: Laplace, start: Point) -> Optimum | None:
         step = step_from(laplace.objective, replace(point, gradient=gradient)) - point.x
         if last == np.inf and _is_slight(laplace, point, step):
             return None
-        if (promise := -gradient @ step) < max(_TOLERANCE, laplace.objective.slack):
+        if (promise := float(-gradient @ step)) < max(_TOLERANCE, laplace.objective.slack):
             laplace.tilt = tilt
             return minimise(laplace.objective, point.x)
         share, last = share / 2 if promise > last else min(1.2 * share, _STEP_SHARE), promise
