@@ -3,7 +3,7 @@
 from bayesanova.checks.dispersion import overdispersion
 from bayesanova.checks.offsets import unlogged_offset
 from bayesanova.checks.rewriting import Call
-from bayesanova.checks.strata import lacking_strata, replicates_as_error, screen_strata
+from bayesanova.checks.strata import lacking_strata, missing_strata, replicates_as_error
 from bayesanova.checks.unequal_spread import error_strata, noisy_level, unequal_spread
 from bayesanova.checks.working_fit import Bases, QuickFits
 from bayesanova.design.design import Design
@@ -33,7 +33,7 @@ class Screens:
         spreads = call.design.sigma_by and call.design.sigma_by.block
         if noisy is not None and noisy.stratum.unit is None:
             spreads = noisy.grouping.block
-        missing = screen_strata(call, self._lacking, fits, spreads)
+        missing = missing_strata(call, self._lacking, fits, spreads)
         return (*(missing.notes or unequal_spread(call, noisy)), *overdispersion(missing))
 
     def notes(self, call: Call) -> tuple[Note, ...]:

@@ -11,7 +11,7 @@ from bayesanova.arrays import Floats, Ints
 from bayesanova.checks.interactions import slopes_name
 from bayesanova.checks.replicates import IN_A_FIELD, Replicates, TestStatistic, finding, stands_out
 from bayesanova.checks.rewriting import Call
-from bayesanova.checks.serial_remedy import serial_advice, spatial_advice, trends
+from bayesanova.checks.serial_remedy import serial_advice, spatial_advice, surface, trends
 from bayesanova.design.design import Design
 from bayesanova.design.names import is_time
 from bayesanova.design.terms import Factor, Term
@@ -60,13 +60,15 @@ def _is_clear(lagged: Floats) -> bool:
     return bool(lagged[0] > _CORRELATION_THAT_MATTERS) and stands_out(lagged)
 
 
-def _along(data: Replicates, name: str, batch: Term | None, pairs: Ints) -> TestStatistic:
-    def is_mended(blocks: list[Indicators]) -> bool:
-        return not _is_clear(_lagged(Span(blocks).residuals(data.standardised), pairs))
+def _is_mended(data: Replicates, blocks: list[Indicators], pairs: Ints) -> bool:
+    return not _is_clear(_lagged(Span(blocks).residuals(data.standardised), pairs))
 
+
+def _along(data: Replicates, name: str, batch: Term | None, pairs: Ints) -> TestStatistic:
     lagged, trend = _lagged(data.standardised, pairs), None
     if matters := _is_clear(lagged):
-        trend = next((call for call, more in trends(data, name, batch) if is_mended(more)), None)
+        tried = trends(data, name, batch)
+        trend = next((call for call, blocks in tried if _is_mended(data, blocks, pairs)), None)
     could_be_time = _could_be_time(data, name)
     where = "" if batch is None else f" within a level of '{':'.join(batch.factor_names)}'"
     say = partial(_on_series, data, name, batch, where, lagged[0], trend)
@@ -108,45 +110,40 @@ def _on_series(
 
 
 def _across(data: Replicates, ordered: dict[str, Floats]) -> Iterator[TestStatistic]:
-    """The weaker of a field's two correlations, beyond what its rows, columns and a twist give."""
+    """The weaker of a field's two correlations."""
     if data.design.repeated is not None or not (pair := _coordinates(data, ordered)):
         return
-    x, y = (ordered[name] - ordered[name].mean() for name in pair)
-    columns, rows = by_value(x), by_value(y)
-    left = Span([columns, rows, constant(len(x))._replace(values=x * y)]).residuals(
-        data.standardised
-    )
-    both = np.array(
-        [_lagged(left, pairs) for pairs in (_neighbours(columns, y), _neighbours(rows, x))]
-    )
+    x, y = (ordered[name] for name in pair)
+    ways = _neighbours(by_value(x), y), _neighbours(by_value(y), x)
+    both = np.array([_lagged(data.standardised, pairs) for pairs in ways])
     lagged, is_dose = both.min(axis=0), any(map(_DOSE.search, pair))
     matters = _is_clear(lagged) and lagged[0] > _LEAST_BALANCE * both[:, 0].max() and not is_dose
-    yield TestStatistic(IN_A_FIELD, lagged, partial(_on_field, data, pair, lagged[0]), matters)
+
+    def say() -> Note:
+        trend, blocks = surface(data, pair)
+        is_mended = all(_is_mended(data, blocks, pairs) for pairs in ways)
+        return finding(
+            "spatial",
+            f"Residuals of neighbours along both '{pair[0]}' and '{pair[1]}' are correlated, by at "
+            f"least {lagged[0]:.2f} more than the model expects, as with a trend across a field. "
+            f"{spatial_advice(data, pair, trend if is_mended else None)}",
+        )
+
+    yield TestStatistic(IN_A_FIELD, lagged, say, matters)
 
 
 def _coordinates(data: Replicates, ordered: dict[str, Floats]) -> tuple[str, str] | None:
     """Two numeric columns that lay the rows out on a grid. Subjects by days differ in role."""
     design = data.design
     numeric = [name for name in ordered if design.source.columns[name].kind == "numbers"]
-    is_random = {
-        name: name in design.factors and name not in data.nesting.fixed for name in numeric
-    }
+    roles = {name: (name in design.factors, name in data.nesting.fixed) for name in numeric}
     for first, second in combinations(numeric[:_MOST_COORDINATES], 2):
         a, b = by_value(ordered[first]), by_value(ordered[second])
         is_grid = cross([a, b]).levels == len(a.codes) >= a.levels * b.levels / 2
         is_wide = min(a.levels, b.levels) >= _SHORTEST_SERIES
-        if is_grid and is_wide and is_random[first] == is_random[second]:
+        if is_grid and is_wide and roles[first] == roles[second]:
             return first, second
     return None
-
-
-def _on_field(data: Replicates, pair: tuple[str, str], excess: float) -> Note:
-    return finding(
-        "spatial",
-        f"Residuals of neighbours along both '{pair[0]}' and '{pair[1]}' are correlated, by at "
-        f"least {excess:.2f} more than the model expects, as with a trend across a field. "
-        f"{spatial_advice(data, pair)}",
-    )
 
 
 def _ordered_columns(design: Design) -> Iterator[tuple[str, Floats]]:

@@ -17,7 +17,15 @@ _SECONDS = 1.0
 
 def serial_advice(data: Replicates, time: str, batch: Term | None, trend: Call | None) -> str:
     """The closing sentences. `trend` is a call whose smooth terms also remove the correlation."""
-    term = _covariance_term(data, time, batch)
+    return _advice(data, _covariance_term(data, time, batch), trend)
+
+
+def spatial_advice(data: Replicates, coordinates: tuple[str, str], trend: Call | None) -> str:
+    term = CovarianceTerm("sp_exp", coordinates, ())
+    return _advice(data, term if data.call.with_term(str(term)).runs() else None, trend)
+
+
+def _advice(data: Replicates, term: CovarianceTerm | None, trend: Call | None) -> str:
     if term is None:
         return (
             f"Use {trend}."
@@ -31,13 +39,20 @@ def serial_advice(data: Replicates, time: str, batch: Term | None, trend: Call |
     return f"The term {term} would allow for that, but a trend accounts for it. Use {trend}."
 
 
-def spatial_advice(data: Replicates, coordinates: tuple[str, str]) -> str:
-    call = data.call.by_likelihood().with_term(str(CovarianceTerm("sp_exp", coordinates, ())))
-    if call.runs():
-        return f"Use {call}."
-    return (
-        "sp_exp() does not suit this model, so add a smooth surface, as in poly(x, 2) * poly(y, 2)."
-    )
+def surface(data: Replicates, coordinates: tuple[str, str]) -> tuple[Call, list[Indicators]]:
+    """The call with a quadratic surface, and its columns. Factors have their own curves already."""
+    design, rows = data.design, data.rows[data.informative]
+    x, y = (Expression("column", name) for name in coordinates)
+    parts = [Expression("operator", "*", (x, y))]
+    if x.head not in design.factors:
+        parts += [Expression("operator", "^", (line, Expression("number", "2"))) for line in (x, y)]
+    centred = {
+        name: design.numbers(name)[rows] - design.numbers(name).mean() for name in coordinates
+    }
+    call, everywhere = data.call, constant(len(rows))
+    for part in (part for part in parts if str(part) not in design.covariates):
+        call = call.with_interaction([], part)
+    return call, [everywhere, *(everywhere._replace(values=p.evaluate(centred)) for p in parts)]
 
 
 def trends(

@@ -14,7 +14,6 @@ import pandas as pd
 
 from bayesanova.arrays import Floats
 from bayesanova.checks.rewriting import Call
-from bayesanova.checks.working_fit import Bases as Bases
 from bayesanova.checks.working_fit import QuickFits, WorkingFit, rank_on, residual_df
 from bayesanova.design.design import Design
 from bayesanova.design.refusals import rounding_floor
@@ -80,11 +79,7 @@ class Missing(NamedTuple):
     df: int = 0
 
 
-def missing_strata(call: Call, strata: list[Stratum], bases: Bases | None = None) -> Missing:
-    return screen_strata(call, strata, QuickFits(call.model, bases), None)
-
-
-def screen_strata(
+def missing_strata(
     call: Call, strata: list[Stratum], fits: QuickFits, spreads: Indicators | None
 ) -> Missing:
     """Screen a call's response for the `lacking_strata` of its design, and word the warning.

@@ -180,3 +180,40 @@ def test_a_subject_whose_three_ratings_tie_is_no_fault():
     data.loc[:2, "y"] = data[3:].groupby("rater")["y"].mean().to_numpy()
     findings = ba.mixed_model("y ~ rater + (1 | subject)", data).check()
     assert "spread by subject" not in findings.p and "spread by rater" in findings.p
+
+
+def test_unequal_slopes_get_their_interaction():
+    rng = np.random.default_rng(0)
+    arm, before = np.repeat(["a", "b"], 30), rng.normal(80, 5, 60)
+    data = {"arm": arm, "before": before, "y": rng.normal(before * (arm == "b"), 3)}
+    (note,) = ba.classical_anova("y ~ arm + before", data).check()
+    mended = remedied(note, data)
+    assert mended.design.formula == "y ~ arm + before + arm:before" and not mended.check()
+
+
+def test_a_trend_across_a_field_gets_a_spatial_term():
+    rng, data = np.random.default_rng(0), ba.layout(row=9, column=10).astype(int)
+    apart = np.linalg.norm(data.to_numpy()[:, None] - data.to_numpy(), axis=2)
+    ground = np.linalg.cholesky(np.exp(-apart / 3)) @ rng.normal(size=90)
+    data = data.assign(variety=rng.permutation(np.repeat(list("abcde"), 18)), y=ground)
+    mended = assert_mended(
+        ba.mixed_model("y ~ variety + I(row) + I(column)", data), "spatial", data
+    )
+    assert mended.design.formula.endswith("sp_exp(row, column)")
+
+
+@pytest.mark.parametrize(("left", "power"), [("y", 0.5), ("log(y)", -1)])
+def test_no_exotic_power_is_prescribed(left, power):
+    data = table(lambda r, e: np.abs(r.normal(3.2, 1, N)) ** power)
+    findings = ba.mixed_model(f"{left} ~ {RIGHT}", data).check()
+    assert "No usual transformation" in note_of(findings, "check-skew")
+
+
+def test_a_name_changes_no_test_and_doses_carry_nothing_over():
+    data = table(lambda r, e: r.normal(size=(UNITS, TIMES)).cumsum(axis=1).ravel())
+    by_day, by_dose = (
+        ba.mixed_model(f"y ~ C({name}) + (1 | animal)", data.rename(columns={"day": name})).check()
+        for name in ("day", "dose")
+    )
+    np.testing.assert_array_equal(by_day.p, by_dose.p)
+    assert "are correlated" in str(by_day) and "correlated" not in str(by_dose)

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 from scipy import stats
 
@@ -11,9 +12,11 @@ import bayesanova as ba
 from bayesanova.api.preparation import prepare, response_notes
 from bayesanova.checks.rewriting import Call
 from bayesanova.checks.screens import Screens
+from bayesanova.checks.strata import lacking_strata
 from bayesanova.checks.working_fit import shared_basis, working_fit
 from bayesanova.design.design import Options
 from bayesanova.formula.syntax import Expression
+from bayesanova.linalg.indicators import parents
 from bayesanova.model.model import Model, read_model
 from tests.noted import code_set
 from tests.remedied import note_of, remedied
@@ -154,3 +157,39 @@ def test_a_shared_basis_leaves_the_weighted_least_squares_residuals():
     fitted = columns @ np.linalg.lstsq(columns * root[:, None], data.y * root)[0]
     found = working_fit(model, blocks, shared_basis(model, blocks)).residuals
     np.testing.assert_allclose(found, data.y - fitted, atol=1e-9)
+
+
+@pytest.mark.parametrize("right", ["a + b + c + (1 | block / plot)", "a:c + (1 | block)"])
+def test_a_stratums_df_are_what_it_adds_to_the_rank(right):
+    data = crossed(block=4, a=2, b=2, c=3, r=2).eval("plot = a + b", engine="python")
+    design = ba.describe(f"~ {right}", data)
+    for stratum in lacking_strata(design):
+        inside = [t.block for t in design.terms if parents(stratum.block, t.block) is not None]
+        inside += [coarser.block for coarser in stratum.coarser]
+        columns = np.vstack([block.times(np.eye(block.levels)) for block in inside])
+        assert stratum.df == stratum.block.levels - np.linalg.matrix_rank(columns)
+
+
+@pytest.mark.parametrize(
+    ("family", "layout", "cuts"),
+    [("ordinal", (7, 3, 8), [-3, -1, 1, 3]), ("binomial", (40, 2, 10), [0])],
+)
+def test_strong_effects_are_not_taken_for_a_missing_stratum(family, layout, cuts):
+    rng, data = np.random.default_rng(0), crossed(**dict(zip("jar", layout, strict=True)))
+    eta = np.linspace(-3.5, 3.5, layout[1])[pd.factorize(data.a)[0]]
+    found = 0
+    for _ in range(80):
+        data["y"] = np.digitize(rng.logistic(eta + 1.5 * effects(rng, data, "j")), cuts)
+        model = read_model("y ~ a + (1 | j)", data, Options(family=family))
+        found += bool(Screens(model.design).faults(Call.of(model, "anova_many")))
+    assert found <= 4
+
+
+def test_a_slope_on_value_labelled_numbers_stays_a_slope(tmp_path):
+    rng, data = np.random.default_rng(0), ba.layout(id=20, wave=4).astype(int)
+    data["y"] = rng.normal(effects(rng, data, "id") * data.wave)
+    labels = {"wave": {1: "start", 2: "early", 3: "late", 4: "end"}}
+    pyreadstat.write_sav(data, path := tmp_path / "waves.sav", variable_value_labels=labels)
+    note = note_of(ba.mixed_model("y ~ I(wave) + (1 | id)", path).notes, "missing-stratum")
+    wanted = ba.mixed_model("y ~ wave + (wave | id)", data)
+    assert remedied(note, path).loglik == pytest.approx(wanted.loglik)
