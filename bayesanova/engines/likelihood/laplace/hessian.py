@@ -73,8 +73,10 @@ def _covariance(laplace: Laplace, point: Point, held: Floats) -> Floats:
     hessian = axes.T @ point.scoring @ axes
 
     def inverted(square: Floats, among: Bools) -> Floats:
-        moving = axes[:, among]
-        return np.asarray(2 * moving @ np.linalg.inv(square[among][:, among]) @ moving.T)
+        moving, part = axes[:, among], square[among][:, among]
+        # A direction with no information then has a vast variance, and raises no error.
+        part += np.diag(1e-14 * np.abs(part.diagonal()) + 1e-100)
+        return np.asarray(2 * moving @ np.linalg.inv(part) @ moving.T)
 
     conditional = inverted(hessian, free & (np.arange(len(free)) >= count))
     if not free[:count].any():
