@@ -1,4 +1,4 @@
-"""The default sampler against NUTS on the PyMC model: `python -m tests.against_nuts [NAME ...]`.
+"""The default sampler against NUTS: `python -m tests.against_nuts [DRAWS] [NAME ...]`.
 
 The two share the model's description and no sampling code. For each quantity and quantile, z is
 the difference between their shares of draws below that point, in Monte Carlo standard errors.
@@ -23,6 +23,11 @@ MODELS = {
     for family, (formula, options) in model_cases.CASES.items()
 }
 MODELS["split_plot"] = (ba.datasets.about("oats").formula, ba.datasets.load("oats")[5:], {})
+MODELS["two_arms_of_ratings"] = (
+    "y ~ arm",
+    {"arm": ["a"] * 8 + ["b"] * 8, "y": [2, 3, 2, 3, 3, 4, 3, 3, 4, 4, 4, 1, 5, 5, 1, 4]},
+    {"family": "ordinal"},
+)
 MODELS["factor_slopes"] = ("y ~ a + (a | g)", model_cases.TABLE, {})
 MODELS["us"] = ("y ~ arm * visit + us(visit | id)", correlated_cases.TRIAL, {})
 MODELS["ar1"] = ("y ~ arm + (1 | id) + ar1(week | id)", correlated_cases.trial(lasting=1), {})
@@ -68,11 +73,11 @@ def disagreements(one, other):
     return {key: z for key, z in z_scores(one, other).items() if not abs(z) < LARGEST_Z}
 
 
-def both_fits(name):
-    """By NUTS, and by the default sampler."""
+def both_fits(name, each=None):
+    """By NUTS, and by the default sampler, with `each` draws in both chains if that is given."""
     formula, table, options = MODELS[name]
     return [
-        ba.anova(formula, table, sampler=sampler, draws=draws, chains=2, seed=1, **options)
+        ba.anova(formula, table, sampler=sampler, draws=each or draws, chains=2, seed=1, **options)
         for sampler, draws in [("nuts", 1500), ("collapsed", 6000)]
     ]
 
@@ -81,8 +86,9 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", ba.AnovaWarning)
     print("| Model | Comparisons | Largest z | Where | NUTS's divergences |\n|---|--:|--:|---|--:|")
     agreed = True
-    for name in sys.argv[1:] or MODELS:
-        nuts, default = both_fits(name)
+    each = next((int(word) // 2 for word in sys.argv[1:] if word.isdigit()), None)
+    for name in [word for word in sys.argv[1:] if not word.isdigit()] or MODELS:
+        nuts, default = both_fits(name, each)
         scores = z_scores(nuts, default)
         sizes = np.abs(list(scores.values()))
         quantity, p = list(scores)[sizes.argmax()]

@@ -145,7 +145,7 @@ class UnpooledEstimates(PosteriorEstimates):
                 f"The levels of {listed(term.name for term in self._sparse)} are pooled in this "
                 "average, since each holds too little information to be estimated without bias."
             )
-            yield Note("sparse-levels", text)
+            yield Note("pooled-in-average", text)
         if (ess := self._run[1]) < 0.4 * ESS_WANTED:
             text = (
                 f"The unpooled estimates have an ESS of only {ess:,.0f}, so they may be off. "
@@ -167,7 +167,7 @@ class UnpooledEstimates(PosteriorEstimates):
         empty = [term.name for term in self.held if term.name in rows.unseen]
         drawn = {name: own for name, own in rows.unseen.items() if name not in empty}
         return [
-            *not_estimable(table, empty, "let the model fill the gap with pooled=True"),
+            *not_estimable(table, [*empty, *rows.gaps], "let the model fill the gap with pooled=True"),
             *super().gap_notes(replace(rows, unseen=drawn), table),
         ]
 

@@ -22,8 +22,9 @@ from bayesanova.linalg.span import essential, iterated_residuals
 from bayesanova.model.families.base import Family
 from bayesanova.model.priors import HalfStudentT, LogFlat, Prior
 
-# A batch's floor, in standard errors of a level's mean. From 1 to 3, coverage is at least 94%.
-_FLOOR = 1.25
+# A batch's floor, in standard errors of a level's mean. A higher one would widen the means that
+# average over few random levels, and a lower one would shrink a fixed row's s.
+_RANDOM_FLOOR, _FIXED_FLOOR = 1.25, 3.0
 # The residual's floor, as a share of its estimate. Even one df rules out what lies below.
 _RESIDUAL_FLOOR = 0.25
 # In SDs of the response. An SD of two levels has an upper limit of about 25 times its estimate.
@@ -31,8 +32,8 @@ _CEILING = 100.0
 # On a link scale. They grow in proportion where the fitted effects' SD passes the last.
 _LINK_CEILING, _LINK_INTERCEPT, _LINK_SLOPE = 10.0, 5.0, 2.5
 # Under a link, levels of a few events each hardly bound their SD from above, and every effect grows
-# with it. Where many levels have a floor above 1, the prior is a half-t of this scale instead.
-_SPARSE_SCALE, _MANY_LEVELS = 1.25, 8
+# with it. Many levels with such a standard error get a half-t of this scale instead.
+_MANY_LEVELS, _SPARSE_ERROR, _SPARSE_SCALE = 8, 0.8, 1.25
 _SCORING_STEPS = 12
 _POLISHING_STEPS = 8
 
@@ -70,7 +71,7 @@ def defaults(design: Design, family: Family) -> Defaults:
     sds: dict[str, Prior] = dict(flat)
     for term in design.batches:
         unit = (scale if term.covariates else 1.0) / term.unit
-        if term.df >= _MANY_LEVELS and flat[term.name].floor > unit:
+        if term.df >= _MANY_LEVELS and flat[term.name].floor > _floor(term) * _SPARSE_ERROR * unit:
             sds[term.name] = HalfStudentT(3, _SPARSE_SCALE * unit)
     return Defaults(location, scale, _LINK_INTERCEPT * scale, _LINK_SLOPE * scale, sds)
 
@@ -125,17 +126,21 @@ def _sds(design: Design, fit: _FixedFit, fixed: float, random: float) -> dict[st
         # Under `(a | g)` the conditions' effects sum to zero, and so leave the mean of g alone.
         finer = (t for t in squares if term.name in t.within and t.random >= term.random)
         error = max([noise, *(squares[t] for t in finer if not t.varying or t.bar != term.bar)])
-        floor = _FLOOR * np.sqrt(
+        floor = _floor(term) * np.sqrt(
             error * term.levels / (weights @ term.centred_block.multipliers**2)
         )
         ceiling = (random if term.random else fixed) / term.unit
-        sds[term.name] = LogFlat(float(min(floor, ceiling / 8)), ceiling)
+        sds[term.name] = LogFlat(float(min(floor, ceiling / 4)), ceiling)
     if design.residual_names:
         # All the levels of `sigma_by` share one range, within which the prior has no scale.
         floor = _RESIDUAL_FLOOR * _quietest(design, left, weights) if has_own_df else 1.0
         prior = LogFlat(float(floor * np.sqrt(noise)), random * float(np.sqrt(weights.mean())))
         sds |= dict.fromkeys(design.residual_names, prior)
     return sds
+
+
+def _floor(batch: Term) -> float:
+    return _RANDOM_FLOOR if batch.random else _FIXED_FLOOR
 
 
 def _sweep(

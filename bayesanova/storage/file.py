@@ -31,7 +31,7 @@ from bayesanova.posterior.variables import ModelVariables
 from bayesanova.storage.format_1.model import migrate
 from bayesanova.storage.records import from_records, to_records
 
-FORMAT = 2
+FORMAT = 3
 _GROUP = "bayesanova"
 # The file ends with this and a CRC-32 of all before it, where HDF5 does not look. HDF5 can loop for
 # ever on a damaged file, so the check has to come before it does.

@@ -42,13 +42,13 @@ def test_a_control_is_compared_as_in_the_classical_analysis(trial, adjust):
 def test_estimates_are_pooled_on_request_under_a_named_prior_and_from_draws(trial):
     pooled = trial.contrasts("t", control="ctl", pooled=True)
     assert pooled["estimate"].max() < 1
-    assert codes(pooled) == codes(trial.effects("t")) == ["pooled"]
+    assert codes(pooled) == codes(trial.effects("t", pooled=True)) == ["pooled"]
     outside = ba.from_draws("y ~ t", TRIAL, trial.idata).contrasts("t", control="ctl")
     np.testing.assert_allclose(outside, pooled)
     named = ba.anova("y ~ t", TRIAL, priors={"t": ba.HalfNormal(1)}, seed=1)
     assert named.means("t").equals(named.means("t", pooled=True))
     for_all = ba.anova("y ~ t", TRIAL, priors=ba.HalfNormal(1), seed=1)
-    assert for_all.means("t").loc["ctl", "estimate"] == pytest.approx(7.5, abs=0.05)
+    assert for_all.means("t").equals(named.means("t"))
     with pytest.raises(ba.AnovaError, match="Only a Bayesian fit"):
         ba.mixed_model("y ~ t", TRIAL).means("t", pooled=True)
 
@@ -125,10 +125,10 @@ def test_what_reml_cannot_estimate_is_missing():
         assert found.isna().all(axis=1).equals(found["estimate"].isna())
 
 
-def test_a_level_without_events_has_jeffreys_interval():
+def test_a_proportion_has_jeffreys_interval():
     data = {"g": ["a"] * 12 + ["b"] * 12, "dead": [0] * 21 + [1] * 3}
     means = seeded("dead ~ g", data, family="binomial").means("g", prob=0.9)
-    for level, exact in {"a": stats.beta(0.5, 12.5), "b": stats.beta(3, 9)}.items():
+    for level, exact in {"a": stats.beta(0.5, 12.5), "b": stats.beta(3.5, 9.5)}.items():
         found = exact.cdf(means.loc[level, LIMITS].to_numpy(float))
         assert found == pytest.approx([0.5, 0.05, 0.95], abs=0.035)
 

@@ -13,10 +13,15 @@ from bayesanova.storage import file as storage
 from bayesanova.storage import records
 from tests.storage.saved import readings
 
+CASES = readings.CASES | readings.SINCE_FORMAT_2
 # The cases of each format's archive. A new format needs an archive of its own.
 NAMES = {
     1: tuple(readings.CASES),
-    2: ("curves", "events", "missing_cells", "offset_twice", "own_priors", "sigma_by", "thinned"),
+    2: (
+        *("curves", "events", "missing_cells", "offset_twice", "own_priors", "sigma_by", "thinned"),
+        *readings.SINCE_FORMAT_2,
+    ),
+    3: ("curves", "own_priors", "thinned", "us", "levels_as_slopes", "ordinal", "extra_zeros"),
 }
 # Building a PyMC model is slow, so only these cases have theirs built.
 WITH_MODELS = ("slopes_far_from_zero", "lines_from_one_point", "pymc_priors", "thinned")
@@ -54,7 +59,7 @@ def assert_same_tables(found, expected):
 )
 def test_a_saved_fit_keeps_its_numbers(format_, name, saved):
     fit, expected = saved(format_, name)
-    assert_same_tables(readings.numbers(fit, readings.CASES[name].new), expected["tables"])
+    assert_same_tables(readings.numbers(fit, CASES[name].new), expected["tables"])
 
 
 @pytest.mark.parametrize("name", NAMES[1])
@@ -74,3 +79,10 @@ def test_format_1_keeps_its_model_when_saved_again(name, saved):
     again = ba.load("again.nc")
     assert str(again) == str(fit)
     assert readings.log_density(again) == pytest.approx(expected["log_density"], rel=1e-9)
+
+
+@pytest.mark.parametrize("name", ["us", "ar1h", "uneven_dates", "field", "levels_as_slopes"])
+def test_format_2_keeps_the_priors_that_it_did_not_list(name, saved):
+    fit, expected = saved(2, name)
+    fit.save("again.nc")
+    assert readings.log_density(ba.load("again.nc")) == pytest.approx(expected["log_density"])

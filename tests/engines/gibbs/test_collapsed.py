@@ -1,6 +1,7 @@
 """Both samplers against quadrature, the reference posteriors and each other."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -37,6 +38,7 @@ def assert_quantiles(draws, points, slack=0.0):
         (ba.HalfCauchy(10), stats.cauchy(scale=10)),
         (ba.HalfNormal(20), stats.norm(scale=20)),
         (ba.Uniform(60), stats.uniform(0, 60)),
+        (ba.LogFlat(8, 90), SimpleNamespace(pdf=lambda sd: (sd < 90) / np.hypot(sd, 8))),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -74,10 +76,11 @@ def test_a_lone_poisson_rate_matches_quadrature():
 @pytest.mark.parametrize("name", reference.names("posteriors"))
 def test_reference_posteriors(name, either_sampler):
     case = reference.case(name, "posteriors")
-    priors = {row: ba.HalfStudentT(3, s) for row, s in case.get("half_t3_scales", {}).items()}
-    fit = ba.anova(
-        case["formula"], reference.table(case["data"]), priors=priors, draws=4000, seed=1
-    )
+    data = reference.table(case["data"])
+    spread = ba.describe(case["formula"], data).observed.values.std(ddof=1)
+    scales = dict.fromkeys(case["rows"], spread) | case.get("half_t3_scales", {})
+    priors = {row: ba.HalfStudentT(3, scale) for row, scale in scales.items()}
+    fit = ba.anova(case["formula"], data, priors=priors, draws=4000, seed=1)
     finite, table = fit.posterior.finite, fit.summary()
     drawn = {"sigma": fit.posterior.sigma, "s": finite["projected"]}
     drawn |= {"s_marginal": finite["marginal"], "s_plain": finite["plain"]}

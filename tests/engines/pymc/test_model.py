@@ -7,7 +7,7 @@ import pandas as pd
 import pymc as pm
 import pytensor
 import pytest
-from scipy import stats
+from scipy import integrate, stats
 
 import bayesanova as ba
 from bayesanova.engines.pymc import sufficient_statistics as evidence
@@ -28,6 +28,9 @@ def interpreted():
 
 def sd_density(prior, sd, pooled_scale):
     match prior:
+        case ba.LogFlat(floor, ceiling):
+            total = integrate.quad(lambda x: 1 / np.hypot(x, floor), 0, ceiling, limit=200)[0]
+            return -np.log(np.hypot(sd, floor) * total)
         case ba.HalfStudentT(nu, scale):
             return np.log(2) + stats.t.logpdf(sd, nu, scale=scale)
         case ba.HalfCauchy(scale):

@@ -6,7 +6,7 @@ named as its arguments, or for all. A released format's archive may only be writ
     git worktree add ../first 2ab38c7
     PYTHONPATH=../first python tests/storage/saved/readings.py
 
-The data are simulated. The draws are arbitrary numbers, since only their meaning is under test.
+The data are simulated. The draws are few or arbitrary, since only their meaning is under test.
 """
 
 import inspect
@@ -218,6 +218,42 @@ CASES = {
 }
 
 
+VISITS = crossed(id=[f"p{k}" for k in range(10)], visit=[1, 2, 3])
+VISITS |= {"arm": list("aaabbb") * 5, "base": np.repeat(wavy(10), 3).tolist()}
+VISIT = {"id": ["p1"], "visit": [2], "arm": ["b"], "base": [0.3]}
+VISIT_DATES = VISITS | {
+    "visit": list(pd.to_datetime(["2020-01-01", "2020-01-02", "2020-01-09"])) * 10
+}
+COUNTS = PLAIN | {"n": [0, 3, 0, 1, 7, 0, 2, 0] * 3, "rating": [1, 2, 2, 4, 3, 1, 4, 3] * 3}
+GAP = {name: column[:-4] for name, column in crossed(a="pq", b="xy", copy=range(4)).items()}
+
+# What format 2 added. These are sampled, briefly.
+SINCE_FORMAT_2 = {
+    **{
+        kind: Case(f"y ~ arm * C(visit) + I(base) + {kind}(visit | id)", VISITS, VISIT)
+        for kind in ("us", "cs", "csh", "ar1", "ar1h")
+    },
+    "uneven_dates": Case("y ~ arm + ar1(visit | id)", VISIT_DATES, {}),
+    "field": Case("y ~ a + sp_exp(x, hours) + (1 | .row)", PLAIN, {}),
+    "factor_slopes": Case("y ~ a + (a | g)", PLAIN, ROW),
+    "levels_as_slopes": Case("y ~ a + (0 + a | g)", PLAIN, ROW),
+    "ordinal": Case("rating ~ a + (1 | g)", COUNTS, ROW, {"family": "ordinal"}),
+    "beta": Case("I(y / 30) ~ a + x", PLAIN, ROW, {"family": "beta"}),
+    "extra_zeros": Case(
+        "n ~ a + (1 | g)", COUNTS, ROW, {"family": "poisson", "zero_inflation": "a + x"}
+    ),
+    "frequencies": Case("y ~ a + (1 | g)", PLAIN, ROW, {"frequencies": "hours"}),
+    "named_control": Case(
+        "y ~ t * C(dose)",
+        CONTROL | {"t": ["control", "A", "A", "B", "B"] * 3, "dose": [1, 1, 2, 1, 2] * 3},
+        {},
+    ),
+    "control_at_zero": Case("y ~ t * dose", CONTROL, DOSE),
+    "interaction_without_df": Case("y ~ a * b", GAP, {"a": ["p"], "b": ["y"]}),
+    "one_prior_for_all": Case("y ~ a + (1 | g)", PLAIN, ROW, {"priors": ba.HalfNormal(2)}),
+}
+
+
 def numbers(fit, new):
     """What a user can ask of a fit, as tables by name."""
     design = fit.design
@@ -333,6 +369,10 @@ def made_up_fit(formula, data, options):
     return ba.Fit(spec, replace(made_up_posterior(spec, 6), sampler="collapsed", seed=1))
 
 
+def _brief_fit(formula, data, options):
+    return ba.anova(formula, data, draws=10, chains=2, seed=1, **options)
+
+
 def _thinned(fit):
     """The fit as NUTS might leave it, if it were too large to keep every coefficient."""
     whole = fit.posterior
@@ -349,9 +389,10 @@ def main(names):
     with tempfile.TemporaryDirectory() as scratch, tarfile.open(archive, "w:xz") as tar:
         folder, expected = Path(scratch), {}
         for name in names:
-            case = CASES[name]
+            case = (CASES | SINCE_FORMAT_2)[name]
             options = {"priors": _pymc_priors()} if name == "pymc_priors" else case.options
-            fit = made_up_fit(case.formula, _source(case, folder), options)
+            make = made_up_fit if name in CASES else _brief_fit
+            fit = make(case.formula, _source(case, folder), options)
             (_thinned(fit) if name == "thinned" else fit).save(folder / f"{name}.nc")
             fit = ba.load(folder / f"{name}.nc")
             expected[name] = {
@@ -364,4 +405,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or CASES)
+    main(sys.argv[1:] or CASES | SINCE_FORMAT_2)
