@@ -14,7 +14,7 @@ CASES = [
 
 def assert_contrast(fit, wanted):
     table = fit.contrasts(
-        wanted["term"], at=wanted.get("at"), control=wanted["control"], adjust="none"
+        wanted["term"], at=wanted.get("at"), control=wanted["control"], adjust="none", scale="link"
     )
     row = table.loc[f"{wanted['level']} - {wanted['control']}"]
     for column in ("estimate", "se"):
