@@ -173,11 +173,13 @@ class Result(Printable, ABC):
 
         `adjust` is "tukey" (the default for pairs), "dunnett" (for a control), "sidak", "holm",
         "bonferroni" or "none" (for custom contrasts). Contrasts are on the scale of the model,
-        "link", unless the means differ in their extra zeros. `scale="response"`, or another scale
-        of `means`, subtracts those means, and `scale="ratio"` gives ratios under a log or odds
-        ratios under a logit. For a Bayesian fit, `rope` adds the probability of lying in a region
-        of practical equivalence, a half-width or a (low, high) pair. `pooled` and `draws` are as
-        in `means`, and pooled estimates are not adjusted.
+        "link". `scale="response"`, or another scale of `means`, subtracts those means, and
+        `scale="ratio"` gives ratios under a log or odds ratios under a logit. "whole_link" and
+        "whole_ratio" include any extra zeros, and the first is the default where those differ.
+
+        For a Bayesian fit, `rope` adds the probability of lying in a region of practical
+        equivalence, a half-width or a (low, high) pair. `pooled` and `draws` are as in `means`, and
+        pooled estimates are not adjusted.
 
         >>> import bayesanova as ba
         >>> fit = ba.mixed_model("yield ~ variety + (1 | block)", ba.datasets.load("oats"))

@@ -168,6 +168,7 @@ def _cross_check(result: ba.Fit) -> list[Section]:
         return [Section(notes=[Note("no-cross-check", f"The cross-check is left out. {error}")])]
 
 
+_OF_CONTRASTS = ("ratio", "whole_link", "whole_ratio")
 # Each question's flag, with the options that its method takes.
 _TAKES = {
     "coefficients": ("pooled",),
@@ -223,7 +224,7 @@ def _extras(arguments: Namespace, own: Extras) -> Extras:
     for flag, takes in _TAKES.items():
         chosen = {name: options[name] for name in takes if name in options}
         # What only contrasts can do leaves the means beside them as they would be.
-        if flag in ("means", "ranks") and chosen.get("scale") == "ratio":
+        if flag in ("means", "ranks") and chosen.get("scale") in _OF_CONTRASTS:
             del chosen["scale"]
         if flag == "means" and arguments.contrasts and (arguments.control or arguments.custom):
             chosen.pop("adjust", None)

@@ -208,8 +208,8 @@ def _estimates(command: ArgumentParser) -> None:
     add("--sort", nargs="?", const=True, choices=["ascending", "descending"], help="the means")
     add(
         "--scale",
-        choices=["link", "response", "typical", "ratio", "population", "score", "typical_score"],
-        help="of the means and contrasts",
+        metavar="SCALE",
+        help="of the means and contrasts: link, response, typical, population, ratio and others",
     )
     add("--coefficients", action="store_true", help="the intercept and slopes")
     add("--check", action="store_true", help="compare the data with simulations from the fit")

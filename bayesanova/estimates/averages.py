@@ -1,6 +1,6 @@
 """Means on the scale of the response: weighted sums of a curve at many linear predictors."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +34,7 @@ class Averages:
     scatter:   the random effects, and any residual, that lie about each point.
     inflation: each point's columns for the logit of an extra zero, if the means include those.
     offset:    what is to be added to each point's linear predictor.
+    logged:    whether the means' logs are wanted, to be compared.
     """
 
     points: LinearFunctions
@@ -42,19 +43,16 @@ class Averages:
     scatter: Scatter | None = None
     inflation: Floats | None = None
     offset: Floats | None = None
+    logged: bool = False
 
     def __len__(self) -> int:
         return int(self.weights.shape[0])
-
-    def combined(self, weights: Sparse) -> "Averages":
-        """Weighted sums of the means."""
-        return replace(self, weights=weights @ self.weights)
 
     def counted(self, params: Floats, places: Ints | slice = slice(None)) -> Any:
         """The chance that a row at each of these points is not an extra zero."""
         if self.inflation is None:
             return 1.0
-        return expit(-self.inflation[places] @ params[-self.inflation.shape[1] :])
+        return expit(-np.minimum(self.inflation[places] @ params[-self.inflation.shape[1] :], 500))
 
     def responses(
         self, eta: Floats, variance: Any, params: Floats, places: Ints | slice = slice(None)

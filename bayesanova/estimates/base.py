@@ -17,7 +17,7 @@ from bayesanova.design.nesting import Nesting
 from bayesanova.design.new_rows import NewRows
 from bayesanova.errors import listed
 from bayesanova.estimates.averages import Means
-from bayesanova.estimates.combinations import LinearFunctions
+from bayesanova.estimates.combinations import LinearFunctions, Sparse
 from bayesanova.estimates.comparisons import Comparisons
 from bayesanova.estimates.grid import Grid, Names, Settings, reference_grid
 from bayesanova.estimates.scales import untransform
@@ -128,8 +128,8 @@ class Estimates(ABC):
         return self.summarise(rows, prob)
 
     @abstractmethod
-    def spread(self, rows: Means, prob: float) -> tuple[Floats, Floats]:
-        """The SE of each combination, and half the width of its interval; NaN if it has none."""
+    def spread(self, rows: Means, pairs: Sparse, prob: float) -> tuple[Floats, Floats]:
+        """The SE of each difference, and half the width of its interval; NaN if it has none."""
 
     @abstractmethod
     def compare(self, rows: Means, comparisons: Comparisons, prob: float) -> pd.DataFrame:

@@ -42,7 +42,12 @@ from bayesanova.estimates.grid import (
 from bayesanova.estimates.means import NO_ADJUSTMENT, averaging_notes
 from bayesanova.estimates.population import on_scale
 from bayesanova.estimates.scales import require_room
-from bayesanova.estimates.zeros import compared_scale, require_in_count_part, zeros_notes
+from bayesanova.estimates.zeros import (
+    WHOLE_SCALES,
+    compared_scale,
+    require_in_count_part,
+    zeros_notes,
+)
 from bayesanova.model.model import Model
 from bayesanova.notes import Note
 from bayesanova.tables.numbers import p_statement
@@ -124,12 +129,7 @@ def contrast_draws(
     posterior = with_draws(asked.estimates, "draws=True")
     weights = asked.comparisons.weights
     require_room(weights.shape[0], posterior.draw_count)
-    draws = [
-        posterior.draws(part.combined(weights))
-        if isinstance(part, LinearFunctions)
-        else weights @ posterior.draws(part)
-        for part in asked.parts
-    ]
+    draws = [posterior.contrast_draws(part, weights) for part in asked.parts]
     return labelled_draws(posterior, list(map(asked.ratio or np.asarray, draws)), asked.index)
 
 
@@ -137,9 +137,10 @@ def _ask(estimates: Estimates, term: Names, by: Names, at: Settings, request: Re
     term, slope = _term_and_slope(estimates.design, term, at, request.slope)
     estimates, grid = estimates.on_grid(term, by, at)
     usual = compared_scale(estimates.nesting, grid) if slope is None else "link"
+    whole = WHOLE_SCALES if estimates.design.inflation else ()
     scale = usual if request.scale is None else request.scale
-    scale = scales.mean_scale(estimates.model, scale, "ratio")
-    ratio = scales.to_ratio(estimates.model) if scale == "ratio" else None
+    scale = scales.mean_scale(estimates.model, scale, "ratio", *whole)
+    ratio = scales.to_ratio(estimates.model) if scale.endswith("ratio") else None
     is_linear = scale in ("link", "ratio") or scales.to_response(estimates.model) is None
     comparisons, names, notes = _comparisons(estimates.design, grid, request, "/" if ratio else "-")
     require_in_count_part(estimates.design, [factor.name for factor in grid.term], scale)
@@ -260,12 +261,12 @@ def _weight_notes(comparisons: Comparisons) -> list[Note]:
 
 def _scale_notes(model: Model, scale: str) -> list[Note]:
     link = model.family.link
-    if scale not in ("link", "ratio") or scales.to_response(model) is None:
+    if not scale.endswith(("link", "ratio")) or scales.to_response(model) is None:
         return [*scales.scale_notes(model, scale), *category_notes(model, scale)]
-    if scale == "ratio":
+    if scale.endswith("ratio"):
         text = f"Contrasts are {link.ratios or 'ratios'}: 1 is no difference."
     else:
         where = scales.link_scale(model)
         text = f"Contrasts are on {where}; scale='response' gives differences of the means."
-        text += " scale='ratio' gives ratios." * bool(link.ratios)
+        text += f" scale='{scale.replace('link', 'ratio')}' gives ratios." * bool(link.ratios)
     return [Note("contrast-scale", text)]

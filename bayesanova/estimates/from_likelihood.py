@@ -17,7 +17,7 @@ from bayesanova.errors import AnovaError
 from bayesanova.estimates.absorbed import AbsorbedSolution
 from bayesanova.estimates.averages import Averages, Means
 from bayesanova.estimates.base import Estimates, ParameterDraw, not_estimable
-from bayesanova.estimates.combinations import LinearFunctions, chunks
+from bayesanova.estimates.combinations import LinearFunctions, Sparse, chunks
 from bayesanova.estimates.comparisons import Comparisons
 from bayesanova.estimates.multiplicity import Adjustment, critical_t
 from bayesanova.estimates.scales import affordable_draws, interval_table, row_runs
@@ -95,12 +95,12 @@ class LikelihoodEstimates(Estimates):
         table = self._table(moments.without(self._lacking(rows)), prob)
         return self._with_plain_errors(table, rows)
 
-    def spread(self, rows: Means, prob: float) -> tuple[Floats, Floats]:
-        if isinstance(rows, Averages):
-            tangent = self._tangent(rows)
-            _, se, df = self._along(tangent, self._moments(tangent.rows))
+    def spread(self, rows: Means, pairs: Sparse, prob: float) -> tuple[Floats, Floats]:
+        if isinstance(rows, LinearFunctions):
+            _, se, df = self._moments(rows.combined(pairs))
         else:
-            _, se, df = self._moments(rows)
+            families, first = (np.zeros(count, dtype=np.intp) for count in pairs.shape[::-1])
+            _, se, df = self._contrasts(rows, Comparisons("custom", pairs, families, first))[0]
         return se, se * critical_t(2 * tail_of(prob), df)
 
     def compare(self, rows: Means, comparisons: Comparisons, prob: float) -> pd.DataFrame:

@@ -142,8 +142,14 @@ class PosteriorEstimates(Estimates):
         draws[self._unknown(rows)] = np.nan
         return draws
 
-    def spread(self, rows: Means, prob: float) -> tuple[Floats, Floats]:
-        draws = self.draws(rows, thinned=True)
+    def contrast_draws(self, rows: Means, weights: Sparse, thinned: bool = False) -> Floats:
+        """As `draws`, for weighted sums of the rows. What cannot be estimated may cancel."""
+        if isinstance(rows, LinearFunctions):
+            return self.draws(rows.combined(weights), thinned)
+        return np.asarray(weights @ self.draws(rows, thinned))
+
+    def spread(self, rows: Means, pairs: Sparse, prob: float) -> tuple[Floats, Floats]:
+        draws = self.contrast_draws(rows, pairs, thinned=True)
         draws -= draws.mean(axis=1, keepdims=True)
         sds = draws.std(axis=1)
         # One multiple from many rows together has less Monte Carlo error than each row's own.
@@ -161,7 +167,7 @@ class PosteriorEstimates(Estimates):
         ends: list[Floats] = []
 
         def contrasts(some: Comparisons, is_family: bool) -> Iterator[Floats]:
-            if is_linear:
+            if isinstance(rows, LinearFunctions):
                 missing = self._unknown(rows.combined(some.weights))
             else:
                 missing = abs(some.weights) @ self._unknown(rows) > 0
@@ -247,7 +253,7 @@ class PosteriorEstimates(Estimates):
 
     def _unknown(self, rows: Means) -> Bools:
         if isinstance(rows, Averages):
-            return np.asarray(abs(rows.weights) @ self._unknown(rows.points) > 0)
+            return np.asarray(rows.weights @ self._unknown(rows.points) > 0)
         return self.missing(rows) | rows.in_gaps() if self.held else self.missing(rows)
 
     def pools(self, factors: Collection[str]) -> bool:
@@ -335,7 +341,7 @@ class PosteriorEstimates(Estimates):
                 variance = self._variance(rows.scatter.take(some), used) if rows.scatter else 0.0
                 moved = eta(some) if rows.offset is None else eta(some) + rows.offset[some, None]
                 total[means] += shares.T @ rows.responses(moved, variance, params, some)
-            return total
+            return np.log(total) if rows.logged else total
 
         return values
 

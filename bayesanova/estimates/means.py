@@ -90,9 +90,11 @@ def means(
     is_ignored = pooled and adjust is not None and method != "none"
     method = "none" if pooled else method
     # Letters come from the contrasts that `contrasts` gives by default.
-    compared = rows if compared_scale(estimates.nesting, grid) == "link" else shown.parts[0]
+    usual = "link" if scale == "link" else compared_scale(estimates.nesting, grid)
+    (compared,) = on_scale(estimates, grid, rows, usual).parts
     each = len(tables)
-    keys = (direction or 1) * sum((k + 1) * t["estimate"].to_numpy() for k, t in enumerate(tables))
+    # Probabilities of categories are put in order by their mean place.
+    keys = (direction or 1) * np.arange(1, each + 1) @ np.array([t["estimate"] for t in tables])
     letters, notes = np.full(len(rows), "", dtype=object), list[Note]()
     if lettered:
         letters, notes = _letters(estimates, compared, keys, families, method, prob)
@@ -100,8 +102,7 @@ def means(
     table = _with_walds_df(interleaved(tables), model).assign(letters=letters.repeat(each))
     table = table.set_axis(by_category(model, grid.index(), each))
     figures = _figures(estimates, compared, families, prob)
-    is_apart = isinstance(compared, LinearFunctions) and to_response(model) is not None
-    where = f", on {link_scale(model)}" * is_apart
+    where = f", on {link_scale(model)}" * (to_response(model) is not None)
     table.attrs |= {name: float(np.mean(values)) for name, values in figures.items()}
     notes = [
         *_figure_notes(figures, where, method if letters.any() else None, prob),
@@ -165,7 +166,7 @@ def _figures(estimates: Estimates, rows: Means, families: Ints, prob: float) -> 
     pairs = some_pairs(families, _MOST_SPREAD_PAIRS, estimates.rng("pairs"))
     if not pairs.shape[0]:
         return {}
-    sed, lsd = estimates.spread(rows.combined(pairs), prob)
+    sed, lsd = estimates.spread(rows, pairs, prob)
     if not (known := sed > 0).any():
         return {}
     figures = {"sed": sed[known], "lsd": lsd[known]}

@@ -23,7 +23,7 @@ from bayesanova.estimates.combinations import LinearFunctions
 from bayesanova.estimates.curves import response_curves
 from bayesanova.estimates.grid import Grid, inflation_at, left_out, marginal_means
 from bayesanova.estimates.scales import Transform, is_population, to_response
-from bayesanova.estimates.zeros import over_zeros
+from bayesanova.estimates.zeros import WHOLE_SCALES, over_zeros
 from bayesanova.linalg.indicators import Indicators, by_value, constant, cross, parents, sparse
 from bayesanova.notes import Note
 
@@ -60,7 +60,8 @@ def on_scale(
     if is_one_point and not (to_compare or model.family.is_ordered):
         return OnScale([rows], back)
     weights, curves = sparse([shares]).T.tocsr(), response_curves(model, scale)
-    return OnScale([Averages(rows, weights, c, scatter, inflation) for c in curves], None, notes)
+    means = Averages(rows, weights, curves[0], scatter, inflation, logged=scale in WHOLE_SCALES)
+    return OnScale([replace(means, curve=curve) for curve in curves], None, notes)
 
 
 def _population_notes(estimates: Estimates, points: Grid, scatter: Scatter | None) -> list[Note]:

@@ -71,8 +71,8 @@ def predict(
         table = scales.transformed(table, _observation_scale(model, scale))
     elif back is not None and _has_own_curve(model):
         # Rows that are alike are worked out once.
-        inflation = () if new.inflation is None else new.inflation.T
-        alike = cross([by_value(column) for column in (places, new.offset, *inflation)])
+        inflation: list[Any] = [] if new.inflation is None else [*new.inflation.T]
+        alike = cross([by_value(column) for column in [places, new.offset, *inflation]])
         first, curves = alike.representatives(), response_curves(model, scale)
         means = Averages(
             rows.take(places[first]),

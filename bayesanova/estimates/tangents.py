@@ -58,6 +58,9 @@ class Tangent:
         self._variance_ratio: Floats | float = 1.0
         if isinstance(solution, Solution) and solution.is_bias_reduced:
             self._undo_bias_reduction(solution)
+        if means.logged:
+            self._scale_errors(1 / self.values)
+            self.values = np.log(self.values)
 
     def _variance_weights(self) -> Floats:
         """Points × the search's variances: what each adds to the variance about the point."""
@@ -81,7 +84,8 @@ class Tangent:
     def _variances(self) -> Floats | float:
         if self.means.scatter is None:
             return 0.0
-        return self._in_variances @ self.solution.point.x[: self._in_variances.shape[1], None]
+        x = self.solution.point.x[: self._in_variances.shape[1], None]
+        return np.asarray(self._in_variances @ x)
 
     def _at_points(self, shift: Floats | float, move: Floats | None = None) -> Floats:
         """The response, with eta shifted and the family's unconstrained parameters moved."""
@@ -92,8 +96,8 @@ class Tangent:
             params = self.family.constrain(np.atleast_2d(free).T)
         eta = self.eta + shift
         if params.shape[1] > 1:  # each point has its own, so the points stand as draws
-            return self.means.responses(eta[None], np.transpose(self._variances), params)[0]
-        return self.means.responses(eta[:, None], self._variances, params)[:, 0]
+            return np.ravel(self.means.responses(eta[None], np.transpose(self._variances), params))
+        return np.ravel(self.means.responses(eta[:, None], self._variances, params))
 
     def _shared(self, rows: LinearFunctions) -> Floats:
         """The covariance of some rows with the variances and the family's parameters."""
@@ -125,14 +129,16 @@ class Tangent:
         # A count's variance goes with its mean, and a proportion's with the room on both sides.
         rooms = np.where(is_mean, rooms, np.inf)
         self._variance_ratio = (1 - moved / rooms[0]) * (1 + moved / rooms[1])
-        scale = np.sqrt(self._variance_ratio)
+        self._scale_errors(np.sqrt(self._variance_ratio))
+
+    def _scale_errors(self, scale: Floats) -> None:
         self.rows = self.rows.combined(diags_array(scale, format="csr"))
         self.others, self.half = scale[:, None] * self.others, scale[:, None] * self.half
 
     @property
     def has_counts(self) -> Bools:
         counted = np.broadcast_to(self.means.counted(self.solution.params), len(self.eta))
-        return np.asarray(abs(self.means.weights) @ counted > _NO_COUNTS)
+        return np.asarray(self.means.weights @ counted > _NO_COUNTS)
 
     def interval(self, se: Floats, critical: Floats) -> tuple[Floats, Floats]:
         """Symmetric in a shift of eta or, for a bounded mean, in the logit of its range."""

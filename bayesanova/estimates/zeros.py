@@ -14,6 +14,9 @@ from bayesanova.linalg.indicators import Indicators, sparse
 from bayesanova.model.model import Model
 from bayesanova.notes import Note
 
+# As "link" and "ratio", for the log of a mean that includes the extra zeros.
+WHOLE_SCALES = ("whole_link", "whole_ratio")
+
 
 def _is_whole(scale: str) -> bool:
     return scale.casefold() not in ("link", "ratio")
@@ -30,14 +33,16 @@ def compared_scale(nesting: Nesting, grid: Grid) -> str:
     """The scale of letters, and by default of contrasts.
 
     It is the model's, unless the means differ in their extra zeros, which that scale cannot see.
+    A difference of the means themselves would lose power to the error of their common level.
     """
     if (inflation := nesting.design.inflation) is None:
         return "link"
     points, shares = over_zeros(nesting, grid)
-    columns = sparse([shares]).T @ (inflation_at(nesting, points) - inflation.matrix.mean(axis=0))
+    centred = np.asarray(inflation_at(nesting, points)) - inflation.matrix.mean(axis=0)
+    columns = sparse([shares]).T @ centred
     others = columns[grid.families.representatives()[grid.families.codes]]
     differ = np.abs(columns - others)[:, 1:] > 1e-6 * inflation.matrix.std(axis=0)[1:]
-    return "response" if differ.any() else "link"
+    return "whole_link" if differ.any() else "link"
 
 
 def require_in_count_part(design: Design, columns: Collection[str], scale: str) -> None:
@@ -50,7 +55,7 @@ def require_in_count_part(design: Design, columns: Collection[str], scale: str) 
     if not used.intersection(columns):
         raise AnovaError(
             f"Only the extra zeros depend on {listed(columns)}, so the count part is the same "
-            "throughout. Use means or contrasts with scale='response', which includes them."
+            "throughout. Leave scale out of means or contrasts, to include them."
         )
 
 

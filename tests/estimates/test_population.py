@@ -132,11 +132,21 @@ def test_letters_and_contrasts_both_see_a_difference_in_the_extra_zeros(analysis
     fit = analysis("y ~ arm + site", traps(), family="poisson", zero_inflation="arm", **seed)
     means, (row,) = fit.means("arm"), fit.contrasts("arm").itertuples()
     assert means["letters"].tolist() == ["b", "a"] and row.low > 0
-    assert row.estimate == pytest.approx(-means["estimate"].diff().iloc[1], rel=0.02)
+    assert row.estimate == pytest.approx(-np.log(means["estimate"]).diff().iloc[1], rel=0.02)
+    ratio = fit.contrasts("arm", scale="whole_ratio")["low"].item()
+    assert ratio == pytest.approx(np.exp(row.low))
+    assert means.attrs["lsd"] == pytest.approx((row.high - row.low) / 2, rel=0.05)
     (counts,) = fit.contrasts("arm", scale="link").itertuples()
     assert counts.low < 0 < counts.high
     assert fit.means("arm", scale="link")["letters"].tolist() == ["a", "a"]
     assert fit.contrasts("site").equals(fit.contrasts("site", scale="link"))
+
+
+def test_blocks_that_differ_widely_do_not_hide_a_difference_in_the_extra_zeros():
+    table = traps().assign(block=lambda t: t.index % 4)
+    table["y"] *= 3**table.block
+    fit = ba.mixed_model("y ~ arm + (1 | block)", table, family="poisson", zero_inflation="arm")
+    assert fit.means("arm")["letters"].tolist() == ["b", "a"]
 
 
 @pytest.mark.parametrize("terms", ["x", "arm * x"])

@@ -49,7 +49,7 @@ def _whole_means(result, _):
     """Letters err if they disagree with the contrast."""
     found, letters = result.contrasts("t"), result.means("t")["letters"]
     is_clear = found["low"].item() > 0 or found["high"].item() < 0
-    return intervals(found, 5 * (0.9 - 0.3))._replace(errs=(is_clear != letters.is_unique,))
+    return intervals(found, np.log(0.9 / 0.3))._replace(errs=(is_clear != letters.is_unique,))
 
 
 _ITEMS = crossed(t=4, item=60)
