@@ -72,7 +72,7 @@ def predict(
     elif back is not None and _has_own_curve(model):
         # Rows that are alike are worked out once.
         inflation: list[Any] = [] if new.inflation is None else [*new.inflation.T]
-        alike = cross([by_value(column) for column in [places, new.offset, *inflation]])
+        alike = cross([by_value(places), *map(by_value, [new.offset, *inflation])])
         first, curves = alike.representatives(), response_curves(model, scale)
         means = Averages(
             rows.take(places[first]),
