@@ -34,7 +34,7 @@ class Averages:
     scatter:   the random effects, and any residual, that lie about each point.
     inflation: each point's columns for the logit of an extra zero, if the means include those.
     offset:    what is to be added to each point's linear predictor.
-    logged:    whether the means' logs are wanted, to be compared.
+    logged:    whether the means' logs are wanted.
     """
 
     points: LinearFunctions

@@ -85,6 +85,8 @@ class LikelihoodEstimates(Estimates):
         tangent = self._tangent(rows)
         moments = self._along(tangent, self._moments(tangent.rows))
         critical = critical_t(2 * tail_of(prob), moments.df)
+        if rows.logged:
+            return moments.table(critical)
         low, high = tangent.interval(moments.se, critical)
         table = moments.table(critical).assign(low=low, high=high)
         return self._with_plain_errors(table, tangent.rows)

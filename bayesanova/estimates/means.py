@@ -91,7 +91,7 @@ def means(
     method = "none" if pooled else method
     # Letters come from the contrasts that `contrasts` gives by default.
     usual = "link" if scale == "link" else compared_scale(estimates.nesting, grid)
-    (compared,) = on_scale(estimates, grid, rows, usual).parts
+    (compared,) = on_scale(estimates, grid, rows, usual, to_compare=True).parts
     each = len(tables)
     # Probabilities of categories are put in order by their mean place.
     keys = (direction or 1) * np.arange(1, each + 1) @ np.array([t["estimate"] for t in tables])

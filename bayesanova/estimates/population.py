@@ -60,6 +60,9 @@ def on_scale(
     if is_one_point and not (to_compare or model.family.is_ordered):
         return OnScale([rows], back)
     weights, curves = sparse([shares]).T.tocsr(), response_curves(model, scale)
+    if inflation is not None and not (to_compare or is_population(model, scale)):
+        logs = Averages(rows, weights, curves[0], inflation=inflation, logged=True)
+        return OnScale([logs], np.exp)
     means = Averages(rows, weights, curves[0], scatter, inflation, logged=scale in WHOLE_SCALES)
     return OnScale([replace(means, curve=curve) for curve in curves], None, notes)
 

@@ -80,9 +80,11 @@ def predict(
             curves[0],
             inflation=None if new.inflation is None else new.inflation[first],
             offset=new.offset[first],
+            logged=new.inflation is not None,
         )
         tables = [estimates.summarise(replace(means, curve=curve), prob) for curve in curves]
         table, each = interleaved([own.take(alike.codes) for own in tables]), len(curves)
+        table = scales.transformed(table, np.exp if means.logged else None)
     else:
         table = estimates.summarise(rows, prob).take(places)
         table[scales.INTERVAL_COLUMNS] += new.offset[:, None]

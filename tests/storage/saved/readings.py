@@ -283,7 +283,7 @@ def numbers(fit, new):
             name, None, at, scale, **pooled
         )
         asked[f"contrasts {term.name}"] = lambda name=term.name: fit.contrasts(
-            name, None, at, **pooled
+            name, None, at, scale="link", **pooled
         )
     return {name: _plain(table) for name, table in _answered(asked)} | {"rows": rows(design)}
 
