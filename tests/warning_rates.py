@@ -66,13 +66,35 @@ def dispersed(family, rng, is_over):
     return data.assign(y=rng.binomial(30, 1 / (1 + np.exp(noise))))
 
 
-def rates(formula, family, make, code, count):
+# Each has its layout, formula, and the rows that are noisy.
+SPREADS = {
+    "small group": (crossed(a=3, r=24).query("a != 'a0' or r < 'r14'"), "a", "a == 'a0'"),
+    "equal groups": (crossed(a=3, r=10), "a", "a == 'a0'"),
+    "small cell": (
+        crossed(a=2, b=2, r=24).query("a != 'a0' or b != 'b0' or r < 'r14'"),
+        "a * b",
+        "a == 'a0' and b == 'b0'",
+    ),
+    "blocks": (crossed(s=6, a=3, r=4).query("a != 'a0' or r == 'r0'"), "a + (1|s)", "a == 'a0'"),
+    "complete blocks": (crossed(s=6, a=5), "a + (1|s)", "a == 'a0'"),
+}
+
+
+def spread(name, rng, is_unequal):
+    """No effects but the blocks'. Errors with one SD have the tails of t on 5 df."""
+    data, _, noisy = SPREADS[name]
+    blocks = effects(rng, data, "s") if "s" in data else 0
+    errors = rng.normal(0, 1 + 2 * data.eval(noisy)) if is_unequal else rng.standard_t(5, len(data))
+    return data.assign(y=blocks + errors)
+
+
+def rates(formula, family, make, count):
     """The shares warned with the fault, significant yet unwarned with it, and warned without it."""
     rng = np.random.default_rng(0)
 
     def is_warned(data):
         notes = response_notes(Model(prepare(formula, data, family=family)), "mixed_model")
-        return any(note.code == code for note in notes)
+        return any(note.serious for note in notes)
 
     unwarned = [data for data in (make(rng, True) for _ in range(count)) if not is_warned(data)]
     p = [ba.mixed_model(formula, data, family=family).tests()["p"].iloc[0] for data in unwarned]
@@ -81,14 +103,17 @@ def rates(formula, family, make, code, count):
     return " | ".join([f"`{formula}`", family, *(f"{share:.0%}" for share in shares)])
 
 
-def main(count=100):
+def main(count=400):
     warnings.simplefilter("ignore", ba.AnovaWarning)
     for name, (_, right, family, _) in DESIGNS.items():
         make = partial(simulated, name)
-        print(name, "|", rates(f"y ~ {right}", family, make, "missing-stratum", count), flush=True)
+        print(name, "|", rates(f"y ~ {right}", family, make, count), flush=True)
+    for name, (_, right, _) in SPREADS.items():
+        make = partial(spread, name)
+        print(name, "|", rates(f"y ~ {right}", "gaussian", make, count), flush=True)
     for family, left in (("poisson", "y"), ("binomial", "cbind(y, 30 - y)")):
         make = partial(dispersed, family)
-        print("dispersion |", rates(f"{left} ~ a", family, make, "overdispersion", count))
+        print("dispersion |", rates(f"{left} ~ a", family, make, count))
 
 
 if __name__ == "__main__":

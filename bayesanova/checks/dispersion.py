@@ -18,7 +18,8 @@ from bayesanova.model.model import Model
 from bayesanova.notes import Note
 from bayesanova.tables.numbers import number, p_statement
 
-_LEVEL = 0.05
+# Under 5%, since with many small counts the test runs over its level.
+_LEVEL = 0.025
 _TRUNCATED_STEPS = 10
 RATIO_THAT_MATTERS = 1.15
 

@@ -30,7 +30,7 @@ class Screens:
             return on_offset
         fits = QuickFits(call.model, self._bases)
         noisy = noisy_level(self._strata, fits)
-        spreads = call.design.sigma_by and call.design.sigma_by.block
+        spreads = by.block if (by := call.design.sigma_by) else None
         if noisy is not None and noisy.stratum.unit is None:
             spreads = noisy.grouping.block
         missing = missing_strata(call, self._lacking, fits, spreads)

@@ -130,10 +130,10 @@ def noisy_level(strata: Sequence[ErrorStratum], fits: QuickFits) -> Noisy | None
     in_rows, in_units = None, []
     for stratum in strata:
         residuals = _residuals(stratum, fits)
-        noisy = _noisiest(stratum, residuals, level)
-        if not noisy or noisy.sizes.max() <= (
-            floor := rounding_floor(fits.model.design.less_offset)
-        ):
+        if (noisy := _noisiest(stratum, residuals, level)) is None:
+            continue
+        floor = rounding_floor(fits.model.design.less_offset)
+        if noisy.sizes.max() <= floor:
             continue
         if stratum.unit is not None:
             in_units.append(noisy)
@@ -187,7 +187,7 @@ def _noise(residuals: Floats, sds: Floats) -> float:
     """
     sizes, df = np.abs(residuals), sds @ sds
     influence = sizes - np.sign(residuals) @ sds**2 / df * residuals
-    return float(max(influence @ influence * df / (sizes @ sds) ** 2 - 1, np.pi / 2 - 1))
+    return max(float(influence @ influence * df / (sizes @ sds) ** 2), np.pi / 2) - 1
 
 
 def _of_the_rest(values: Floats, df: Floats) -> Floats:

@@ -132,7 +132,8 @@ def _from_cell_means(design: Design, terms: Sequence[Term]) -> WorkingFit:
     strata = lattice.covers[[0, *(layout.place[term.name] for term in terms)]].any(axis=0)
     signs = lattice.moebius[strata].sum(axis=0)
     averages = ((signs[k], lattice.groupings[k]) for k in np.flatnonzero(signs))
-    y -= cells.times(sum(sign * by.times(by.sums(means) / by.sums()) for sign, by in averages))
+    fitted = [sign * by.times(by.sums(means) / by.sums()) for sign, by in averages]
+    y -= cells.times(np.sum(fitted, axis=0))
     return WorkingFit(design.observed.values - y, y, design.size)
 
 

@@ -56,12 +56,15 @@ class Flags:
 
     def respell(self, message: str) -> str:
         formula = vars(self.arguments).get("formula") or ""
-        columns = set(re.findall(r"\w+", formula))
+        functions = {f"{name}(" for name in re.findall(r"(\w+)\s*\(", formula)}
+        columns = set(re.findall(r"\b\w+\b(?!\s*\()", formula))
         parts, done = [], 0
         while piece := _PIECE.search(message, done):
             end, text = piece.end(), piece[0]
             name, sign = piece["name"], piece["sign"]
-            if sign == "(" and (piece["owner"] in _OWNERS or self._is_function(piece[0][:-1])):
+            if text in functions:  # the formula's at() is not the option --at
+                pass
+            elif sign == "(" and (piece["owner"] in _OWNERS or self._is_function(piece[0][:-1])):
                 end, text = self._call(message, piece)
             elif sign == "(" and (rest := _KEYWORDS_OF_A_CALL.match(message, end)):
                 end, text = rest.end(), text + rest[0]

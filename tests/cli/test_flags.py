@@ -119,3 +119,8 @@ def test_no_message_in_the_source_keeps_a_keyword_that_has_a_flag():
                     if re.search(rf"\b({keywords})=", spelt) and "Python" not in spelt:
                         left.append(spelt)
     assert seen > 20 and left == []
+
+
+def test_a_function_in_the_formula_is_not_taken_for_an_option():
+    text = respell("at() is not supported. Use weights=.", "fit d.csv 'y | weights(w) ~ at(a)'")
+    assert text == "at() is not supported. Use --weights."

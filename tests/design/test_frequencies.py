@@ -7,6 +7,7 @@ import pytest
 import bayesanova as ba
 from bayesanova.cli import main
 from tests.coverage.simulation import crossed
+from tests.noted import code_set
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesanova.AnovaWarning")
 
@@ -56,7 +57,7 @@ def test_results_for_rows_follow_the_rows_given(tmp_path):
     expected = fit.predict(COUNTED)["estimate"]
     np.testing.assert_allclose(fit.predict()["estimate"], expected)
     assert (fit.fitted().groupby([COUNTED["t"], COUNTED["g"]]).transform(np.ptp) == 0).all()
-    assert fit.fitted().notna().all() and not fit.predict().attrs["notes"]
+    assert fit.fitted().notna().all() and "predict-incomplete" not in code_set(fit.predict())
     assert np.allclose((fit.fitted() + fit.residuals()).dropna(), COUNTED.query("n > 0")["y"])
     assert fit.simulate(2).dropna().index.equals(FULL.index)
 
