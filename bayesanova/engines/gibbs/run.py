@@ -131,10 +131,10 @@ class Sampler:
         """
         design = model.design
         gibbs = gibbs or self.gibbs(model)
-        load_kernels()
+        is_compiled = load_kernels()
         self._parameters = self._parameters or model.parameters
         run = _Run(design, self._parameters, gibbs, self._finite_sds(model), seed, chains)
-        if getattr(gibbs, "holds_gil", False):
+        if not is_compiled or getattr(gibbs, "holds_gil", False):
             threads = 1
         is_dear = gibbs.cost > _DEAR_DRAW
         room = limits.draws(chains, len(design.row_names))
