@@ -49,6 +49,7 @@ class JointPrior:
     slopes:          the prior of each entry of g. Covariates with a prior from the user keep their
                      own units; the rest are made uncorrelated and of unit SD.
     named:           the rows that have the user's prior, which governs their estimates too.
+    stretch:         how much wider the terms make an ordinal response's gaps between thresholds.
     """
 
     location: float
@@ -59,6 +60,7 @@ class JointPrior:
     means: Floats
     basis: Floats
     named: frozenset[str] = frozenset()
+    stretch: float = 1.0
 
     @property
     def normals(self) -> list[Normal]:
@@ -95,7 +97,8 @@ class Model:
 
     @cached_property
     def family(self) -> Family:
-        return family_named(self.design.options.family).on(self.design)
+        family = family_named(self.design.options.family).on(self.design)
+        return family.stretched(self.settled.stretch) if self.settled else family
 
     @cached_property
     def random_effects(self) -> tuple[RandomEffectsTerm, ...]:
@@ -195,7 +198,7 @@ def specify(design: Design, priors: Priors = None) -> Model:
     """Fill in the default priors, which scale with the data, around those the user chose."""
     model = Model(design)
     chosen = check_priors(design, priors)
-    location, scale, intercept_sd, slope_sd, sds = defaults(design, model.family)
+    location, scale, intercept_sd, slope_sd, sds, stretch = defaults(design, model.family)
     sd_priors = {name: chosen.get(name, prior) for name, prior in sds.items()}
     if sum(isinstance(prior, PooledHalfCauchy) for prior in sd_priors.values()) == 1:
         raise AnovaError(
@@ -219,6 +222,7 @@ def specify(design: Design, priors: Priors = None) -> Model:
         means,
         basis,
         frozenset(chosen),
+        stretch,
     )
     return Model(design, prior)
 

@@ -138,6 +138,10 @@ class Family(ABC):
         """The family on some rows: the design's, or the new ones that have this `inflation`."""
         return self
 
+    def stretched(self, factor: float) -> "Family":
+        """The family with the prior of any thresholds made so many times as wide."""
+        return self
+
     def standardised(self) -> "Family":
         """The same distribution in the parameters that the Gibbs sampler moves."""
         return self

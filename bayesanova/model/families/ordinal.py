@@ -56,7 +56,7 @@ def _sides(y: Any, params: Any) -> tuple[Any, Any, Any, Any]:
 
 
 class Ordinal(Family):
-    """`counts` are the rows in each category. The other arguments are those of a `Response`."""
+    """`counts` are the rows in each category. The next three are those of a `Response`."""
 
     name = title = "ordinal"
     link = LOGIT
@@ -70,6 +70,7 @@ class Ordinal(Family):
         counts: Sequence[int] = (1, 1),
         pivot: int = 0,
         ratings: Sequence[float] = (1, 2),
+        stretch: float = 1.0,
     ) -> None:
         self.categories, self.counts, self.pivot = tuple(categories), tuple(counts), pivot
         self.ratings = tuple(ratings)
@@ -77,7 +78,7 @@ class Ordinal(Family):
         if free := [k for k in range(len(self.cut_names)) if k != pivot]:
             start = self._marginal_cuts[free] - self._marginal_cuts[pivot]
             labels = tuple(self.cut_names[k] for k in free)
-            prior = min(_GAP_SHAPE, _MOST_SHAPE / len(free)), _GAP_RATE
+            prior = min(_GAP_SHAPE, _MOST_SHAPE / len(free)), _GAP_RATE / stretch
             self.parameters = (Thresholds("threshold", labels, tuple(start.tolist()), *prior),)
 
     def on(self, design: "Design") -> "Ordinal":
@@ -87,6 +88,9 @@ class Ordinal(Family):
         y = self._category(response.values, len(response.categories) - 1)
         counts = np.bincount(y, minlength=len(response.categories))
         return Ordinal(response.categories, counts.tolist(), response.pivot, response.ratings)
+
+    def stretched(self, factor: float) -> "Ordinal":
+        return Ordinal(self.categories, self.counts, self.pivot, self.ratings, factor)
 
     def read(self, reader: "Reader") -> "Response":
         return reader.categories()
