@@ -114,7 +114,7 @@ class Treatments:
             _OF_POPULATION * is_averaged,
             f"{self.wording.contrast.capitalize()}s compare units that are otherwise alike."
             * (is_averaged and self.wording.is_ratio),
-            "Means include the extra zeros; s, ratios, slopes and tests are of the other counts."
+            "Means include the extra zeros; s, slopes and tests are of the other counts."
             * (design.options.zero_inflation is not None),
             self.borrowed(),
             answers.CLEAR,
@@ -137,10 +137,10 @@ class Treatments:
         return self._tested if is_corrected else self.result
 
     def _wording(self, name: str, by: list[str]) -> Wording:
-        """Ratios are of the count part, and so not those of means whose extra zeros differ."""
+        """Ratios are of the count part, unless the means differ in their extra zeros."""
         nesting = self.result.estimates.nesting
-        if compared_scale(nesting, reference_grid(nesting, name, by)) == "response":
-            return replace(self.wording, contrast="difference", scale="response")
+        if compared_scale(nesting, reference_grid(nesting, name, by)) != "link":
+            return replace(self.wording, scale="whole_ratio")
         return self.wording
 
     def _strongest(self, terms: list[Term], most: int) -> list[Term]:
@@ -155,7 +155,7 @@ class Treatments:
         yield Section(f"Means of {term.name}")
         table, pairs = self._means(name, []), self._pairs(name, [], term.levels, 1)
         evidence, words = self.evidence[term.name], self._wording(name, [])
-        if words.scale == "response":
+        if words.scale == "whole_ratio":
             evidence = evidence.of_part("apart from the extra zeros")
         if any(f.made_from for row in term.within for f in self.design.term(row).factors):
             evidence = evidence.of_part("apart from control against treated")
@@ -284,7 +284,7 @@ class Treatments:
             yield Section(text=["There are too many pairs to list here; contrasts() gives them."])
             return
         scale = words and words.scale
-        is_ratio = scale == "ratio"
+        is_ratio = words is not None and words.is_ratio
         kind = f"{self.wording.contrast.capitalize()}s" if is_ratio else "Differences"
         # The warning against picking a pair after a weak test matters only if one stands out.
         is_moot = not answers.clear_pairs(pairs, is_ratio).any()

@@ -40,7 +40,7 @@ class Wording:
 
     @property
     def is_ratio(self) -> bool:
-        return self.scale == "ratio"
+        return self.scale.endswith("ratio")
 
 
 @dataclass(frozen=True)

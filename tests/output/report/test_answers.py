@@ -123,7 +123,8 @@ def test_a_difference_in_the_extra_zeros_alone_is_found(read):
     assert fit.tests().loc["light", "p"] > 0.5 and "tests of the count part" in str(fit)
     _, head, leads = read(fit)
     assert leads[0] == "light: a clear difference"
-    assert f"a difference of {np.ptp(data.groupby('light')['y'].mean()):.2f} [" in head
+    long, short = data.groupby("light")["y"].mean()
+    assert f"a ratio of {short / long:.2f} [" in head
 
 
 def test_a_long_trial_gives_the_ends_of_its_residual_sds(read):
@@ -179,13 +180,11 @@ def test_a_test_that_leaves_the_control_out_does_not_overrule_its_pairs(read):
     assert "product: clear differences" in leads and "] for control and 2.50 [" in head
 
 
-def test_only_means_whose_extra_zeros_differ_are_compared_by_differences(read):
+def test_only_means_whose_extra_zeros_differ_have_their_test_set_aside(read):
     rng, data = np.random.default_rng(0), ba.layout(light=2, soil=2, pot=30)
     data["y"] = rng.poisson(8, 120) * (rng.random(120) > np.repeat([0.1, 0.6], 60))
     fit = ba.mixed_model("y ~ light + soil", data, family="poisson", zero_inflation="light")
     _, head, _ = read(fit)
-    assert re.findall(r"for (\w+) \d: a (\w+) of", head) == [
-        ("light", "difference"),
-        ("soil", "ratio"),
-    ]
+    found = re.findall(r"for (\w+) \d: a ratio of [^(]*\((apart)?", head)
+    assert found == [("light", "apart"), ("soil", "")]
     assert "Means are the population's" in head
