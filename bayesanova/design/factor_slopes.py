@@ -3,6 +3,9 @@
 The row `a|subject` is the batch `a:subject`, with effects that sum to zero within each subject.
 They are written on an orthonormal `Term.basis`, whose coordinates are random slopes: the term's
 `contrasts`. Nothing that a user is shown depends on which basis that is.
+
+If the levels of `a` have residual SDs of their own, they may be in different units, and no row can
+average over them. The bar then has no margin without `a`, and the basis is in the levels' scales.
 """
 
 from collections import Counter
@@ -15,6 +18,7 @@ import numpy as np
 from bayesanova import limits
 from bayesanova.arrays import Floats
 from bayesanova.design.design import Design
+from bayesanova.design.level_scales import LevelScales
 from bayesanova.design.terms import Term, grouping_in_formula
 from bayesanova.errors import AnovaError, LimitError, listed
 from bayesanova.formula.expansion import Formula, WrittenTerm
@@ -49,14 +53,17 @@ def with_margins(formula: Formula, table: Table) -> Formula:
     return replace(formula, terms=tuple(terms.values()))
 
 
-def add_bases(terms: Sequence[Term], needs_replicates: bool) -> list[Term]:
+def add_bases(
+    terms: Sequence[Term], needs_replicates: bool, scales: LevelScales | None = None
+) -> list[Term]:
     """Give each term with `varying` factors its `basis`, and drop one that adds no contrast."""
     result: list[Term] = []
     for _, members in groupby(terms, lambda term: term.bar):
         bar = list(members)
         if any(term.varying for term in bar):
             _require_few(max(term.conditions.levels for term in bar))
-            coded = (replace(t, basis=_basis(t, bar)) if t.varying else t for t in bar)
+            bar = [term for term in bar if not (scales and _mixes_units(term, bar, scales))]
+            coded = (replace(t, basis=_basis(t, bar, scales)) if t.varying else t for t in bar)
             bar = [term for term in coded if term.contrasts]
             _require_few(sum(len(term.contrasts) for term in bar))
             _require_identified(bar, needs_replicates)
@@ -94,7 +101,17 @@ def as_independent(batches: Sequence[Term]) -> Floats:
     return np.asarray(np.linalg.inv(shares))
 
 
-def _basis(term: Term, bar: Sequence[Term]) -> Floats:
+def _mixes_units(margin: Term, bar: Sequence[Term], scales: LevelScales) -> bool:
+    """Whether it averages another of the bar's terms over levels that have their own scales."""
+    return not any(map(scales.tells_apart, margin.varying)) and any(
+        term.covariates == margin.covariates
+        and set(term.varying) > set(margin.varying)
+        and all(map(scales.tells_apart, set(term.varying).difference(margin.varying)))
+        for term in bar
+    )
+
+
+def _basis(term: Term, bar: Sequence[Term], scales: LevelScales | None) -> Floats:
     """Conditions × contrasts: what the term adds to its margins, with every condition alike."""
     own = term.conditions
     margins = [
@@ -109,7 +126,12 @@ def _basis(term: Term, bar: Sequence[Term]) -> Floats:
     order = np.argsort(term.condition_labels)[::-1]
     kept, columns = orthonormal([*given, *np.eye(own.levels)[order]])
     new = [column for k, column in zip(kept, columns, strict=True) if k >= len(given)]
-    return np.array(new).reshape(-1, own.levels).T
+    basis = np.array(new if given else np.eye(own.levels)[order]).reshape(-1, own.levels).T
+    if scales is None or not (apart := [f.block for f in term.varying if scales.tells_apart(f)]):
+        return basis
+    levels = cross(apart)
+    sizes = np.sqrt(levels.sums(scales.rows**2) / levels.sums())
+    return np.asarray(basis * sizes[levels.codes[own.representatives()], None])
 
 
 def _require_few(columns: int) -> None:

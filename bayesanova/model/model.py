@@ -10,6 +10,7 @@ import numpy as np
 from bayesanova.arrays import Floats, correlation_matrices
 from bayesanova.design.build import build_design
 from bayesanova.design.design import Design, Options
+from bayesanova.design.level_scales import LevelScales, level_scales
 from bayesanova.design.terms import INTERCEPT, RESIDUAL, Response, Term
 from bayesanova.errors import AnovaError
 from bayesanova.linalg.indicators import Indicators, constant, times_all, whitening
@@ -108,6 +109,12 @@ class Model:
     @cached_property
     def residual(self) -> ResidualStructure:
         return residual_structure(self.design)
+
+    @cached_property
+    def level_scales(self) -> LevelScales | None:
+        """With several residual SDs, rough ones, by which the engines keep their digits."""
+        design, by = self.design, self.design.sigma_by
+        return None if by is None else level_scales(by, design.less_offset, design.terms)
 
     @cached_property
     def prior(self) -> JointPrior:

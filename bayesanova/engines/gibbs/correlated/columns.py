@@ -25,6 +25,8 @@ class DenseColumns:
 
     places: each batch's columns in M.
     rows:   for each of the batches' columns, which SD it has.
+    squares: each column's sum of squares, with the rows weighted by their levels' scales.
+    intercept_mean: that of its prior, since the response is centred. The others' are zero.
     """
 
     def __init__(self, model: Model, terms: Sequence[Term], sds: Mapping[Term, int]) -> None:
@@ -39,6 +41,11 @@ class DenseColumns:
             )
         self._means = np.array([normal.mean for normal in normals])
         self.precisions = np.array([normal.sd**-2 for normal in normals])
+        # About any other centre, the squares of a level in far smaller units would lose its digits.
+        weights = design.size / (model.level_scales.rows**2 if model.level_scales else 1.0)
+        centre = np.average(design.less_offset - fixed @ self._means, weights=weights)
+        self._means[0] += centre
+        self.intercept_mean = -float(centre)
         places = end_to_end((term.levels for term in terms), start=len(normals))
         self.places = {t: np.r_[place] for t, place in zip(terms, places, strict=True)}
         self.rows = np.repeat([sds[t] for t in terms], [t.levels for t in terms]).astype(np.intp)
@@ -49,9 +56,10 @@ class DenseColumns:
         blocks = [whole, *(whole._replace(values=column) for column in fixed.T[1:])]
         blocks += [term.centred_block for term in terms]
         response = whole._replace(values=design.less_offset - fixed @ self._means)
-        basis, weights = _basis(blocks)
+        self.squares = np.concatenate([b.sums(weights * b.multipliers) for b in blocks])
+        basis, sums = _basis(blocks)
         self.basis = sparse([*basis, response])
-        self._map = sp.block_diag([weights, [[1.0]]], format="csr")
+        self._map = sp.block_diag([sums, [[1.0]]], format="csr")
         self._map = self._map.toarray() if self.width <= _SMALL else self._map
         self._back = self._map.T
 

@@ -47,6 +47,7 @@ class Marginal:
     """The dense columns are the intercept and slopes, the other batches, and the sliced ones.
 
     middling: a start for each SD, which for a held one is its value.
+    origin:   the point of those SDs, and of no correlations.
     cost:     the rough nanoseconds that one point's `equations` take.
     at_once:  how many points' arrays fit in the processor's cache.
     """
@@ -73,6 +74,14 @@ class Marginal:
         self.columns = DenseColumns(model, [t for part in in_order for t in part.terms], self.row)
         unsliced = len(self.columns.rows) - sum(part.levels for part in sliced)
         self._rows, self.owners = np.split(self.columns.rows, [unsliced])
+        self._ridges = np.zeros(self.columns.width)
+        if scales := model.level_scales:
+            own = np.minimum(
+                scales.sds * np.sqrt(design.size.mean()), self.typical[self.residual_rows]
+            )
+            self.middling[self.residual_rows] = own / 2
+            # In far smaller units a ridge outweighs the priors, so it must not move with the SDs.
+            self._ridges[:-1] = 10 * _RIDGE * self.columns.squares / np.mean(own**2)
         given = (clusters, self.folded, self.columns.basis)
         is_long = suits_series(structure, self.columns.basis)
         self.clusters = Series(design, structure, *given) if is_long else Patterns(design, *given)
@@ -90,7 +99,8 @@ class Marginal:
         self.shares = {term: len(self.free) + len(shapes) + k for k, (_, term) in enumerate(tied)}
         # With the residual's one parameter last, the rest are Beta(b, b) between -1 and 1.
         self.shapes = np.array(shapes + [0.0] * len(tied) + [1.0] * has_value)
-        self.size = len(self.free) + len(self.shapes)
+        self.origin = np.append(np.log(self.middling[self.free]), 0 * self.shapes)
+        self.size = len(self.origin)
 
         width, work = self.columns.width, self.clusters.cost
         entries = width**2 + len(self._scales)
@@ -189,9 +199,11 @@ class Marginal:
         """
         total, matrices = self._products(at, sigma)
         diagonals = matrices.reshape(len(matrices), -1)[:, :: self.columns.width + 1]
-        diagonals *= 1 + _RIDGE
-        first = len(self.columns.precisions)
+        diagonals += np.maximum(_RIDGE * diagonals, self._ridges)
+        first, mean = len(self.columns.precisions), self.columns.intercept_mean
         diagonals[:, :first] += self.columns.precisions
+        matrices[:, -1, 0] += self.columns.precisions[0] * mean
+        diagonals[:, -1] += self.columns.precisions[0] * mean**2
         if len(self._rows):
             spreads = at.sds[:, self._rows]
             diagonals[:, first : first + len(self._rows)] += spreads**-2

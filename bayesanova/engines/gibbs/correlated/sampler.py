@@ -23,7 +23,7 @@ from bayesanova.model.model import Model
 from bayesanova.model.parameters import CONTRAST_SD, CORRELATION, POOLED_SCALE
 
 # Further out, tanh is 1 to the last digit, and the prior holds nothing.
-_FURTHEST_SD, _FURTHEST = 150.0, 16.0
+_FURTHEST_SD, _FURTHEST = 100.0, 16.0
 _ROWS_AT_ONCE = 2**16
 
 
@@ -87,8 +87,7 @@ class CorrelatedGibbs:
     def _tune(self) -> None:
         """Find where chains start, and what guides them. No seed changes either."""
         rng, marginal = np.random.default_rng(0), self.marginal
-        self.point, self._sigma = np.zeros(marginal.size), np.empty(0)
-        self.point[: len(marginal.free)] = np.log(marginal.middling[marginal.free])
+        self.point, self._sigma = marginal.origin.copy(), np.empty(0)
         if self.visits:
             self._sigma = np.diag(marginal.middling[marginal.residual_rows] ** 2)
         elif marginal.structure.bounds[0] < 0:
@@ -125,9 +124,9 @@ class CorrelatedChain:
         marginal = self._marginal
         furthest = np.where(np.arange(marginal.size) < len(marginal.free), _FURTHEST_SD, _FURTHEST)
         for run in runs(len(points), marginal.at_once):
-            is_far = (np.abs(points[run]) > furthest).any(axis=1)
+            is_far = (np.abs(points[run] - marginal.origin) > furthest).any(axis=1)
             with np.errstate(all="ignore"):
-                at = marginal.variances(points[run] * ~is_far[:, None])
+                at = marginal.variances(np.where(is_far[:, None], marginal.origin, points[run]))
                 logs, matrices = marginal.equations(at, self.state.sigma)
                 logs = np.where(is_far, -math.inf, logs + marginal.log_prior(at))
             for own in zip(at.sds, matrices, logs.tolist(), strict=True):
