@@ -34,7 +34,7 @@ def places_of(
     if term.kind == "sp_exp":
         columns = [_distances(term, name, variables) for name in term.times]
         return np.column_stack(columns)[time.block.representatives()], []
-    notes = []
+    notes: list[Note] = []
     if variables.table.columns[time.name].kind != "labels" and not term.as_factor:
         steps = _whole_numbers(term, time, variables)
     elif term.as_factor or (seconds := _seconds(term, time)) is None:
@@ -142,4 +142,4 @@ def _ranks(
 def _gaps(unit: Factor, time: Factor, places: Floats) -> Floats:
     """From each row to the next of its unit."""
     order = np.lexsort((places[time.codes], unit.codes))
-    return np.diff(places[time.codes[order]])[np.diff(unit.codes[order]) == 0]
+    return np.asarray(np.diff(places[time.codes[order]])[np.diff(unit.codes[order]) == 0])

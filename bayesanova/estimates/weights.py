@@ -13,6 +13,7 @@ from itertools import pairwise
 import numpy as np
 
 from bayesanova.arrays import Bools, Floats
+from bayesanova.design.design import Design
 from bayesanova.linalg.indicators import sparse
 from bayesanova.linalg.threads import blas_threads_for
 from bayesanova.model.model import Model
@@ -30,14 +31,23 @@ _WORK = 2e9
 _RIDGE = 1e-11
 
 
+def has_uncertain_weights(model: Model) -> bool:
+    """Whether that error may matter, and the model is small enough to find it."""
+    repeated, groups = model.design.repeated, model.residual.groups
+    rivals = groups.levels if repeated and repeated.is_heterogeneous else 2
+    is_scant = groups.levels > 1 and groups.sums().min() < _AMPLE * rivals
+    return bool(is_scant and _pairs(model.design) >= _FEWEST_PAIRS)
+
+
+def _pairs(design: Design) -> int:
+    return min(_MOST_PAIRS, int(_WORK / design.n / design.coefficient_count**2))
+
+
 def allowing_for_weights(model: Model, posterior: Posterior) -> Posterior:
     """The posterior with that error in its coefficients."""
-    design, groups = model.design, model.residual.groups
-    rivals = groups.levels if design.repeated and design.repeated.is_heterogeneous else 2
-    pairs = min(_MOST_PAIRS, int(_WORK / design.n / design.coefficient_count**2))
-    if groups.levels == 1 or groups.sums().min() >= _AMPLE * rivals or pairs < _FEWEST_PAIRS:
+    if not has_uncertain_weights(model):
         return posterior
-    shape = posterior.coefficients.shape
+    pairs, shape = _pairs(model.design), posterior.coefficients.shape
     rng, count = np.random.default_rng([posterior.seed, 1]), shape[0] * shape[1]
     with blas_threads_for():
         errors = np.vstack(list(_errors(model, posterior, rng, pairs, -(-count // pairs))))

@@ -18,12 +18,14 @@ _CLEAR = 2.5
 _TOO_LARGE, _TOO_MUCH = 3.0, 15.0
 
 
-def close_time_notes(model: Model, eta: Floats) -> Iterator[Note]:
+def close_time_notes(model: Model, coefficients: Floats, centred: bool = True) -> Iterator[Note]:
+    """`coefficients` are an estimate, or draws along the first axes."""
     design, structure = model.design, model.residual
     if not isinstance(structure, Decaying) or design.nugget or not structure.is_close.any():
         return
     groups, close = structure.groups, structure.is_close
-    errors = (design.observed.values - eta) * np.sqrt(design.size)
+    mean = coefficients.reshape(-1, design.coefficient_count).mean(axis=0)
+    errors = (design.observed.values - model.linear_predictor(mean, centred)) * np.sqrt(design.size)
     errors /= np.sqrt(groups.times(groups.sums(errors**2) / groups.sums())) + 1e-300
     later, earlier, apart = structure.neighbours
     if errors[later[~close]] @ errors[earlier[~close]] < _CLEAR * np.sqrt((~close).sum()):

@@ -33,7 +33,6 @@ class Correlated(ResidualStructure):
     """
 
     bounds = (-1.0, 1.0)
-    prior_on = "the residual correlation"
 
     def __init__(self, design: Design) -> None:
         super().__init__(design)
@@ -60,6 +59,10 @@ class Correlated(ResidualStructure):
     @property
     def raw_shapes(self) -> Any:
         return 1.0
+
+    @property
+    def prior_on(self) -> str:
+        return f"{'each' if self.parameters[0].dims else 'the'} residual correlation"
 
     @property
     def prior_in_words(self) -> str:
@@ -153,8 +156,6 @@ class Unstructured(Correlated):
     correlation is uniform; LKJ would pull those of many visits towards zero. It is the same as
     LKJ(1) for the standardised inverse of the matrix, whose vine is the raw variable.
     """
-
-    prior_on = "each residual correlation"
 
     def __init__(self, design: Design) -> None:
         super().__init__(design)
@@ -281,7 +282,7 @@ class Decaying(OneParameter):
         return self.repeated.reaches_close_times and bool(self.is_close.any())
 
     @property
-    def prior_on(self) -> str:  # type: ignore[override]
+    def prior_on(self) -> str:
         if self.has_short_ranges:
             return f"range / (range + {self.spacing:.3g})"
         return f"the residual correlation at a distance of {self.spacing:.3g}"
@@ -303,7 +304,8 @@ class Decaying(OneParameter):
 
     def likeliest_range(self, residuals: Floats, among: Bools) -> float:
         """The best of a coarse grid, if each row depended on its nearest neighbour alone."""
-        later, earlier, apart = (own[among] for own in self.neighbours)
+        later, earlier, apart = self.neighbours
+        later, earlier, apart = later[among], earlier[among], apart[among]
         shortest, longest = apart.min() / 2, 10 * self.spacing
         ranges = np.geomspace(shortest, longest, math.ceil(2 * math.log(longest / shortest)))
 
@@ -311,7 +313,7 @@ class Decaying(OneParameter):
             left = -np.expm1(-2 * apart / reach)
             errors = residuals[later] - np.exp(-apart / reach) * residuals[earlier]
             firsts = residuals @ residuals - residuals[later] @ residuals[later]
-            squares = max(firsts + errors**2 @ (1 / left), 1e-100)
+            squares = max(float(firsts + errors**2 @ (1 / left)), 1e-100)
             return float(np.log(left).sum() + len(residuals) * math.log(squares))
 
         return float(min(ranges, key=deviance))

@@ -11,6 +11,7 @@ from scipy import linalg, stats
 import bayesanova as ba
 from bayesanova.engines.gibbs.correlated import marginal
 from bayesanova.engines.gibbs.correlated.interpolation import NODES, Interpolated
+from bayesanova.engines.gibbs.correlated.sampler import CorrelatedGibbs
 from bayesanova.linalg.indicators import sparse
 from bayesanova.model.correlation import residual_structure
 from bayesanova.posterior.loo import pointwise
@@ -223,12 +224,27 @@ def test_an_unpooled_contrast_agrees_with_kenward_and_roger():
 
 
 @pytest.mark.parametrize(
-    ("terms", "units", "is_noted"),
-    [("g + t", 12, True), ("g * t", 12, False), ("g + t", 200, False)],
+    "terms", ["(1 | site) + (1 | id) + ar1h(visit | id)", "(x | site) + us(visit | id)"]
 )
-def test_few_units_leave_the_weights_of_the_times_uncertain(terms, units, is_noted):
-    rng, unit = np.random.default_rng(0), np.repeat(np.arange(units), 5)
-    y = rng.normal(size=units)[unit] + 0.6 * rng.normal(size=len(unit))
-    data = {"id": unit, "g": np.where(unit % 2, "a", "b"), "t": list("vwxyz") * units, "y": y}
-    fit = ba.anova(f"y ~ {terms} + us(t | id)", data, draws=100, chains=1, seed=1)
-    assert any(note.code == "uncertain-weights" for note in fit.notes) == is_noted
+def test_what_a_chain_keeps_equals_its_value_afresh_after_a_long_run(terms):
+    gibbs = CorrelatedGibbs(model_cases.specification(f"y ~ arm + {terms}", trial(units=12)))
+    chain = gibbs.chain(np.random.default_rng(0))
+    chain.warm_up(200)
+    sigma, state = chain.state.sigma.copy(), chain.state
+    chain.warm_up(1)
+    kept = chain._at.density
+    assert state.sds[gibbs.marginal.free] == pytest.approx(kept.sds[gibbs.marginal.free])
+    state.sigma[:] = sigma  # the point was last moved under this one
+    (fresh,) = gibbs.guide.positions(chain.sites, chain._at.z[None])
+    assert [kept(), *chain._at.guessed] == pytest.approx([fresh.density(), *fresh.guessed], 1e-10)
+    np.testing.assert_allclose(kept.matrix, fresh.density.matrix, rtol=1e-9, atol=1e-12)
+
+
+def test_the_units_of_the_response_change_nothing():
+    data, formula = trial(units=12), "y ~ arm + ar1(week | id)"
+    small, plain = (
+        ba.anova(formula, data.assign(y=unit * data["y"]), draws=300, chains=1, seed=1).posterior
+        for unit in (1e-90, 1)
+    )
+    wanted = np.median(plain.sigma[..., -1])
+    assert 1e90 * np.median(small.sigma[..., -1]) == pytest.approx(wanted, rel=0.08)

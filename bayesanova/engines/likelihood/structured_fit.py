@@ -137,7 +137,7 @@ def structure_notes(solution: Solution) -> Iterator[Note]:
             "the residual SD and the means' intervals are not. Add a trend, or use ba.anova.",
             serious=True,
         )
-    yield from close_time_notes(solution.model, solution.eta)
+    yield from close_time_notes(solution.model, solution.coefficients, centred=False)
 
 
 def _drifts(solution: Solution, likelihood: StructuredLikelihood, residual: Decaying) -> bool:

@@ -19,6 +19,8 @@ from bayesanova.model.covariance import ResidualStructure
 
 # A correlation of exactly zero has no logarithm.
 _TINY = 1e-12
+# From a coordinate nearer to 1, a search would creep towards the range that it began by finding.
+_FAR_START = 1 - 1e-5
 
 
 class Slopes(NamedTuple):
@@ -129,7 +131,7 @@ class Nearest(_WithinUnits):
         if not isinstance(residual, Decaying) or residual.spacing == self.step:
             return []
         near = [self.of((residual.of_range(share * residual.spacing),)) for share in (0.4, 10)]
-        return [*near, np.array([0.2])]
+        return [*(x for x in near if x[0] < _FAR_START), np.array([0.2])]
 
     def slopes(self, x: Floats) -> list[Slopes]:
         (value,) = self.values(x)

@@ -174,8 +174,9 @@ class StructuredLikelihood(Likelihood):
         Those are differences of the gradient. The axes leave out any parameter at a bound, and are
         nearly uncorrelated, so that the error of a difference is not magnified.
         """
-        space = self.objective.cone
+        space = self.space
         chart = space.chart(point.x, point.gradient)
+        chart.movable[-1] &= not space.is_at_limit(point.x)
         free = np.eye(len(point.x))[:, chart.free]
         least = np.diag(0.01 / np.maximum(chart.size, 1.0) ** 2)
         rough = chart.axes.T @ point.scoring @ chart.axes + chart.bend + least
