@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesanova import limits
 from bayesanova.arrays import Floats, Ints
-from bayesanova.design.terms import Factor, ResponseType, Term, cell_labels
+from bayesanova.design.terms import Factor, ResponseType, Term
 from bayesanova.design.times import natural_keys, places_of
 from bayesanova.design.variables import Variables
 from bayesanova.errors import AnovaError, LimitError, listed
@@ -107,25 +107,13 @@ def read_repeated(
             f"{term} is the covariance of Gaussian residuals, which the {family.name} family does "
             f"not have. Use a random term such as (1 | {group}) instead."
         )
-    unit, time = _crossed(term.unit, variables), _crossed(term.times, variables)
+    unit, time = variables.crossed(term.unit), variables.crossed(term.times)
     places, notes = places_of(term, unit, time, variables)
     repeated = Repeated(term.kind, str(term), unit, time, places, reaches_close_times=True)
     _require_distinct_times(repeated, variables)
     _require_size(repeated)
     _require_pairs(repeated)
     return repeated, notes
-
-
-def _crossed(columns: Sequence[str], variables: Variables) -> Factor:
-    """Some columns as one factor. Nothing is recorded, so the other terms read them as before."""
-    factors = tuple(map(variables.factor, columns))
-    if len(factors) == 1:
-        return factors[0]
-    if not factors:
-        return Factor("", constant(int(variables.kept.sum())).codes, ("",))
-    block = cross([factor.block for factor in factors])
-    cells = np.column_stack([factor.codes[block.representatives()] for factor in factors])
-    return Factor(":".join(columns), block.codes, cell_labels(factors, cells))
 
 
 def _require_distinct_times(repeated: Repeated, variables: Variables) -> None:
