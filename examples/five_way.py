@@ -32,7 +32,8 @@ formula = "log_time ~ to * origin * company * hour * week"
 fit = ba.anova(formula, times, seed=1)
 fit.plot().savefig("five_way_display.png")
 
-table = fit.summary()[["df", "s", "s_low", "s_high"]]
+# The projected s leaves out what a row's interactions add to its means, as the true σ does.
+table = fit.summary("projected")[["df", "s", "s_low", "s_high"]]
 table["true_sigma"] = [(true_sds | {"Residual": 0.2}).get(source, 0.0) for source in table.index]
 table["p"] = ba.classical_anova(formula, times).table["p"]
 print(table.sort_values("s", ascending=False).round(3).to_string())

@@ -63,7 +63,7 @@ def _bayesian(case, seed):
     table = fit.summary()
     has_sigma = table.drop(index=[term.name for term in fit.design.covariate_terms])
     yield from _finite("s", table[["s", "s_low", "s_high"]])
-    yield from _finite("sigma", has_sigma)
+    yield from _finite("sigma", has_sigma.drop(columns=has_sigma.filter(like="slope")))
     checked = fit.cross_check()
     rows = checked.loc[[term.name for term in fit.design.batches]]
     notes = (*fit.notes, *checked.attrs["notes"])

@@ -167,7 +167,9 @@ class UnpooledEstimates(PosteriorEstimates):
         empty = [term.name for term in self.held if term.name in rows.unseen]
         drawn = {name: own for name, own in rows.unseen.items() if name not in empty}
         return [
-            *not_estimable(table, [*empty, *rows.gaps], "let the model fill the gap with pooled=True"),
+            *not_estimable(
+                table, [*empty, *rows.gaps], "let the model fill the gap with pooled=True"
+            ),
             *super().gap_notes(replace(rows, unseen=drawn), table),
         ]
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Term
-from bayesanova.model.families.base import Family
+from bayesanova.model.families.base import LOG, Family
 from bayesanova.model.priors import HalfStudentT, LogFlat, Prior
 from bayesanova.model.rough_anova import RoughAnova, spread_over_noise
 
@@ -29,6 +29,9 @@ _LINK_CEILING, _LINK_INTERCEPT, _LINK_SLOPE = 10.0, 5.0, 2.5
 # Under a link, levels of a few events each hardly bound their SD from above, and every effect grows
 # with it. Many levels with such a standard error get a half-t of this scale instead.
 _MANY_LEVELS, _SPARSE_ERROR, _SPARSE_SCALE = 8, 0.8, 1.25
+# Under a log link a population's mean grows as exp(σ² / 2), so the long tail of an SD of few levels
+# would put its upper limit in the thousands. The ceiling is this, or a multiple of their own SD.
+_LOG_CEILING, _LOG_MULTIPLE = 2.5, 3.0
 _MOST_STRETCH = 5.0
 
 
@@ -69,6 +72,9 @@ def _on_link(design: Design, family: Family, rough: RoughAnova, location: float)
         unit = (scale if term.covariates else stretch) / term.unit
         if term.df >= _MANY_LEVELS and rough.standard_error(term) > _SPARSE_ERROR * unit:
             sds[term.name] = HalfStudentT(3, _SPARSE_SCALE * unit)
+        elif term.df < _MANY_LEVELS and term.random and family.link is LOG:
+            ceiling = max(_LOG_CEILING, _LOG_MULTIPLE * rough.level_sd(term) * term.unit)
+            sds[term.name] = _log_flat(term, rough, min(ceiling, _LINK_CEILING * scale))
         else:
             sds[term.name] = _log_flat(term, rough, _LINK_CEILING * scale)
     return Defaults(location, scale, _LINK_INTERCEPT * scale, _LINK_SLOPE * scale, sds, stretch)

@@ -59,8 +59,11 @@ class RoughAnova:
         finer = (t for t in self._squares if batch.name in t.within and t.random >= batch.random)
         # Under `(a | g)` the conditions' effects sum to zero, and so leave the mean of g alone.
         squares = [self._squares[t] for t in finer if not t.varying or t.bar != batch.bar]
-        information = self.weights @ batch.centred_block.multipliers**2 / batch.levels
-        return float(np.sqrt(max([self.noise, *squares]) / information))
+        return self._per_level(batch, max([self.noise, *squares]))
+
+    def level_sd(self, batch: Term) -> float:
+        """The SD of a random batch's level means or slopes, their noise included."""
+        return self._per_level(batch, self._squares[batch])
 
     @property
     def quietest(self) -> float:
@@ -70,6 +73,10 @@ class RoughAnova:
         block, squares = self._design.sigma_by.block, self.weights * self._left**2
         shares = block.sums(squares) / block.sums() / squares.mean()
         return float(np.sqrt(shares[(block.sums() > 1) & (shares > 1e-20)].min(initial=1.0)))
+
+    def _per_level(self, batch: Term, square: float) -> float:
+        information = self.weights @ batch.centred_block.multipliers**2 / batch.levels
+        return float(np.sqrt(square / information))
 
     def _unless_rounding(self, square: float) -> float | None:
         least = (_ROUNDING * self.unexplained) ** 2 * self.weights.mean()

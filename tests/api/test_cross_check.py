@@ -28,9 +28,7 @@ OATS_SDS = {
 
 
 def printed(fit):
-    return as_text(
-        cross_check.cross_check_sections(fit.model, fit.cross_check())
-    )
+    return as_text(cross_check.cross_check_sections(fit.model, fit.cross_check()))
 
 
 def test_split_plot():

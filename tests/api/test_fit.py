@@ -103,7 +103,8 @@ def test_a_covariates_slope_is_shown_with_its_sign():
     rng, data = np.random.default_rng(0), ba.layout(arm=2, x=np.linspace(0, 1, 40).tolist())
     data["y"] = np.where(data["arm"] == 1, 5, -5.4) * (data["x"] - 0.5) + rng.normal(size=80)
     expected = ba.classical_anova("y ~ arm * x", data).slopes("x").iloc[0]
-    fit, many = ba.anova("y ~ arm * x", data, seed=1), ba.anova_many("~ arm * x", data, "y", seed=1)
+    fit = ba.anova("y ~ arm * x", data, seed=1)
+    many = ba.anova_many("~ arm * x", data, "y", draws=2000, seed=1)
     assert expected["low"] < expected["estimate"] < 0 < expected["high"]
     for table in (fit.summary(), many.set_index("source")):
         found = table[["slope", "slope_low", "slope_high"]].dropna()

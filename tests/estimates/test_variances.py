@@ -140,8 +140,11 @@ def test_an_unbalanced_trial_has_cullis_heritability():
     data["block"] = [f"b{rep}{k}" for rep in range(3) for k in rng.permutation(20) // 4]
     data = simulated(data, {"gen": 1.2, "block": 1}, rng, lost=6)
     formula = "y ~ rep + (1 | gen) + (1 | block)"
-    reml, fit = ba.mixed_model(formula, data), ba.anova(formula, data, seed=1, draws=250)
     names = ["gen", "block", "Residual"]
+    # The product uses a tangent, whose error grows with the posterior's reach towards zero.
+    priors = dict.fromkeys(["rep", *names], ba.HalfStudentT(3, data["y"].std()))
+    fit = ba.anova(formula, data, priors=priors, seed=1, draws=250)
+    reml = ba.mixed_model(formula, data)
     columns = [pd.get_dummies(data[k]).to_numpy(float) for k in ("rep", "gen", "block")]
     expected = cullis(*columns, *reml.variances[names])
     assert reml.reliability("gen").loc["consistency", "estimate"] == pytest.approx(expected)

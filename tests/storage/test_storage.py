@@ -225,7 +225,7 @@ def change_one_draw(content, fit):
         lambda content, _: content[: len(content) // 2],
         lambda content, _: b"",
         lambda content, _: b"a,b\n1,2\n",
-        lambda content, _: content.replace(b"HalfStudentT", b"HalfStudentZ"),
+        lambda content, _: content.replace(b"LogFlat", b"LogFlaz"),
         change_one_draw,
         blank_the_string_heap,
         lambda content, _: content[:-5000] + bytes(5000),

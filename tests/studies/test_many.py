@@ -27,16 +27,16 @@ def many(table, data=DATA, **options):
 
 def test_it_agrees_with_separate_fits():
     genes = responses(2)
-    table = many(genes, draws=5000).set_index(["response", "source"])
+    table = many(genes, draws=20_000).set_index(["response", "source"])
     for name in genes:
-        fit = ba.anova(f"{name} {FORMULA}", DATA.join(genes), draws=5000, seed=2)
+        fit = ba.anova(f"{name} {FORMULA}", DATA.join(genes), draws=20_000, seed=2)
         own, expected = table.loc[name], fit.summary()
         assert (
             own[["levels", "df"]].to_numpy().tolist()
             == expected[["levels", "df"]].to_numpy().tolist()
         )
         for column in ("s", "sigma"):
-            # A median's Monte Carlo error is about 0.4% of the 95% interval here.
+            # A median's Monte Carlo error is about 0.2% of the 95% interval here.
             width = expected[f"{column}_high"] - expected[f"{column}_low"]
             assert ((own[column] - expected[column]).abs() < 0.02 * width).all()
         np.testing.assert_allclose(own["share"], fit.shares()["estimate"], atol=0.006)

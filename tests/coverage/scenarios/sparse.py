@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from tests.coverage.scenarios.variances import bayesian, sigma
 from tests.coverage.simulation import amounts, counts, crossed, nothing, ratings, successes
 from tests.coverage.study import MODELS, Scenario, intervals
 
@@ -75,6 +76,19 @@ SCENARIOS = {
     "Sparse 0/1 outcomes, 40 random pairs": _scenario(
         "y ~ trt + (1|pair)", _PAIRS, lambda t: 1.5 * (t["trt"] == "trt1") - 0.75, "trt",
         successes(1), "binomial", sds={"pair": 1.5},
+    ),
+    **{
+        f"Counts in 3 blocks of SD {sd}": _scenario(
+            "y ~ t + (1|block)", crossed(block=3, t=4), lambda t: 2 + nothing(t), None, counts,
+            "poisson", sds={"block": sd},
+            questions={"means": _means("t", np.exp(2 + sd**2 / 2)), "block σ": bayesian(sigma("block", sd))},
+        )
+        for sd in (0.4, 1)
+    },
+    "Steep ratings": _scenario(
+        "y ~ I(x)", crossed(x=np.arange(-4.0, 5), rep=8), lambda t: 2.5 * t["x"], None,
+        lambda rng, t, eta: t.assign(y=np.searchsorted([-6, -2, 2, 6], rng.logistic(eta))),
+        "ordinal", questions={"slope": _slope(2.5)},
     ),
     "Rare events, 8% against 40% of 20": _scenario(
         "cbind(y, no) ~ trt", crossed(trt=2),

@@ -10,6 +10,11 @@ from bayesanova.engines.gibbs.run import Sampler
 from bayesanova.model.model import specify
 from tests.calibration import SCENARIOS, simulate
 
+# An intercept at odds with the data sends any heavy-tailed SD where few proposals go. The draws are
+# then right but far from independent, which the test below assumes.
+TIGHT = dict.fromkeys(["b", "a:b", "g"], ba.HalfStudentT(3, 1))
+TIGHT |= {"a": ba.Uniform(1), "Intercept": ba.Normal(99, 1)}
+
 
 def simulated(title):
     scenario = SCENARIOS[title]
@@ -21,7 +26,7 @@ def simulated(title):
     ("title", "priors"),
     [
         ("strata, balanced", None),
-        ("sweep, unbalanced with weights", {"a": ba.Uniform(1), "Intercept": ba.Normal(99, 1)}),
+        ("sweep, unbalanced with weights", TIGHT),
         ("sweep, nearly one row a level", ba.HalfCauchy(1)),
         ("sweep, covariates and bare slopes", {"x": ba.Normal(1, 0.3)}),
     ],
