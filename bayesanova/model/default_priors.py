@@ -31,7 +31,7 @@ _LINK_CEILING, _LINK_INTERCEPT, _LINK_SLOPE = 10.0, 5.0, 2.5
 _MANY_LEVELS, _SPARSE_ERROR, _SPARSE_SCALE = 8, 0.8, 1.25
 # Under a log link a population's mean grows as exp(σ² / 2), so the long tail of an SD of few levels
 # would put its upper limit in the thousands. The ceiling is this, or a multiple of their own SD.
-_LOG_CEILING, _LOG_MULTIPLE = 2.5, 3.0
+_LOG_CEILING, _LOG_MULTIPLE = 2.0, 3.0
 _MOST_STRETCH = 5.0
 
 
