@@ -13,8 +13,8 @@ from bayesanova.api.description import described, design_sections
 from bayesanova.api.preparation import response_notes
 from bayesanova.api.random_covariance import WithRandomCovariance, random_sections
 from bayesanova.api.residual_covariance import WithResidualCovariance, residual_sections
-from bayesanova.checks.weighting import uncertain_weights
 from bayesanova.errors import AnovaError
+from bayesanova.model.close_times import close_time_notes
 from bayesanova.model.model import Model
 from bayesanova.posterior.draws import Posterior, prior_notes, sampling_notes
 from bayesanova.tables.frame import tabular
@@ -52,7 +52,7 @@ class Fit(WithResidualCovariance, WithRandomCovariance):
             *self.design.notes,
             *response_notes(self.model, "anova"),
             *prior_notes(model, posterior),
-            *uncertain_weights(model, posterior),
+            *close_time_notes(model, posterior.coefficients),
             *sampling_notes(posterior),
         )
 

@@ -17,6 +17,7 @@ from bayesanova.design.factor_slopes import add_bases, with_margins
 from bayesanova.design.frequencies import expanded
 from bayesanova.design.inflation import inflation_formula, read_inflation
 from bayesanova.design.layout import Layout, arrange, find_layout
+from bayesanova.design.level_scales import level_scales
 from bayesanova.design.refusals import require_offset_on_link_scale
 from bayesanova.design.remarks import REMARKS
 from bayesanova.design.repeated import DECAYING, read_repeated, require_identified, residual_groups
@@ -85,7 +86,15 @@ def build_design(
     # One rating says no more about a batch with a level for each row than one success does.
     is_binary |= bool(response and response.categories)
     has_noise = is_binary or (family.is_continuous and (weights is None or np.ptp(weights) == 0))
-    terms = add_bases(terms, needs_replicates=has_noise)
+    repeated = None
+    if written.covariance is not None:
+        repeated, remarks = read_repeated(written.covariance, family, variables)
+        notes += remarks
+    sigma_by = residual_groups(repeated, _sigma_by(options.sigma_by, family, variables))
+    scales = None
+    if sigma_by is not None and any(term.varying for term in terms):
+        scales = level_scales(sigma_by, response.values - offset if response else None, terms)
+    terms = add_bases(terms, has_noise, scales)
     if has_noise:
         decays = written.covariance is not None and written.covariance.kind in DECAYING
         terms = noted(pruning.merge_with_residual(terms, rows, is_binary, decays))
@@ -97,11 +106,6 @@ def build_design(
         _require_constant(terms, covariates)
     terms = add_control_rows(terms, options.untreated or ())
     terms = centre_slopes(noted(pruning.count_df(terms)))
-    repeated = None
-    if written.covariance is not None:
-        repeated, remarks = read_repeated(written.covariance, family, variables)
-        notes += remarks
-    sigma_by = residual_groups(repeated, _sigma_by(options.sigma_by, family, variables))
     if repeated is not None:
         require_identified(repeated, [own for t in terms for own in t.contrasts], sigma_by)
     inflation, used = None, terms

@@ -93,7 +93,9 @@ class LikelihoodEstimates(Estimates):
 
     def summarise_coefficients(self, rows: LinearFunctions, prob: float) -> pd.DataFrame:
         """Without Kenward and Roger's addition to the SE, as such a table is usually reported."""
-        moments = _Moments(*self.solution.estimate(rows.matrix(), adjusted=False))
+        # A residual structure's uncertain weights can double a variance, so those SEs have it.
+        adjusted = self.design.repeated is not None or self.design.sigma_by is not None
+        moments = _Moments(*self.solution.estimate(rows.matrix(), adjusted))
         table = self._table(moments.without(self._lacking(rows)), prob)
         return self._with_plain_errors(table, rows)
 

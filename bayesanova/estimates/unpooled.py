@@ -26,6 +26,7 @@ from bayesanova.errors import listed
 from bayesanova.estimates.base import not_estimable
 from bayesanova.estimates.combinations import LinearFunctions
 from bayesanova.estimates.from_posterior import PosteriorEstimates
+from bayesanova.estimates.weights import allowing_for_weights, has_uncertain_weights
 from bayesanova.linalg.indicators import constant, sparse, times_all
 from bayesanova.linalg.threads import blas_threads_for
 from bayesanova.model.families.base import Family
@@ -80,7 +81,8 @@ def free_slopes(model: Model) -> tuple[Term, ...]:
 
 def differ_when_unpooled(model: Model) -> bool:
     """Whether the estimates may need a posterior of their own."""
-    return bool(held_batches(model) or (free_slopes(model) and not model.family.is_continuous))
+    has_events = free_slopes(model) and not model.family.is_continuous
+    return bool(held_batches(model) or has_events or has_uncertain_weights(model))
 
 
 class UnpooledEstimates(PosteriorEstimates):
@@ -123,12 +125,14 @@ class UnpooledEstimates(PosteriorEstimates):
         """The draws, made on first use, and their ESS."""
         design, family, hierarchical = self.design, self.model.family, self._hierarchical
         held = tuple(term for term in self.held if term not in self._sparse)
-        prior, allocations = _widened(self.model, hierarchical, held), []
+        prior = _widened(self.model, hierarchical, held)
+        allocations: list[Allocation] = []
+        added = np.zeros(design.n)
         if not family.is_continuous:
             added = half_events([*held, *free_slopes(self.model)], self._information)
-            if not (held or added.any()) and not self._sparse:
-                return hierarchical, math.inf
             design = _with_events(design, family, added)
+        if not (self.held or added.any()):
+            return allowing_for_weights(self.model, hierarchical), math.inf
         if self._sparse:
             y, offset = design.observed.values, design.offset - design.offset.max()
             exposure = family.totals(y, design.size, offset)[1]
@@ -136,6 +140,7 @@ class UnpooledEstimates(PosteriorEstimates):
             prior = prior.with_slopes(len(allocations), Normal(0, _ALLOCATION_SD * prior.scale))
         with blas_threads_for():
             posterior, ess = _sample(Model(design, prior), self.model, hierarchical, held)
+        posterior = allowing_for_weights(Model(design, prior), posterior)
         return _folded(posterior, design, self.design, allocations), ess
 
     def pooling_notes(self, factors: Collection[str] = ()) -> Iterator[Note]:

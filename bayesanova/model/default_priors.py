@@ -20,6 +20,8 @@ from bayesanova.model.rough_anova import RoughAnova, spread_over_noise
 # A batch's floor, in standard errors of a level's mean. A higher one would widen the means that
 # average over few random levels, and a lower one would shrink a fixed row's s.
 _RANDOM_FLOOR, _FIXED_FLOOR = 1.25, 3.0
+# Contrasts that share a σ have their variances pulled together, which a flatter prior makes up for.
+_SHARED_FLOOR = 5.0
 # The residual's floor, as a share of its estimate. Even one df rules out what lies below.
 _RESIDUAL_FLOOR = 0.25
 # In SDs of the response. An SD of two levels has an upper limit of about 25 times its estimate.
@@ -81,5 +83,6 @@ def _on_link(design: Design, family: Family, rough: RoughAnova, location: float)
 
 
 def _log_flat(batch: Term, rough: RoughAnova, ceiling: float) -> LogFlat:
-    floor = (_RANDOM_FLOOR if batch.random else _FIXED_FLOOR) * rough.standard_error(batch)
+    errors = _RANDOM_FLOOR if batch.random else _FIXED_FLOOR
+    floor = (_SHARED_FLOOR if len(batch.contrasts) > 1 else errors) * rough.standard_error(batch)
     return LogFlat(min(floor, ceiling / batch.unit / 4), ceiling / batch.unit)

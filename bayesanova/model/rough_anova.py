@@ -51,8 +51,9 @@ class RoughAnova:
     def noise(self) -> float:
         """The residual mean square or, failing that, the finest batch's."""
         finest = max(self._squares, key=lambda term: term.levels, default=None)
-        own = finest and self._unless_rounding(self._squares[finest])
-        return self.residual_square or own or (self.unexplained or 1.0) ** 2 * self.weights.mean()
+        nearest = self._unless_rounding(self._squares[finest]) if finest else None
+        whole = (self.unexplained or 1.0) ** 2 * float(self.weights.mean())
+        return self.residual_square or nearest or whole
 
     def standard_error(self, batch: Term) -> float:
         """That of one level's mean or slope, from the largest mean square within the levels."""

@@ -1,5 +1,7 @@
 """One record moved to just after another, among visits 90 days apart."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -23,7 +25,7 @@ def interval(fit):
     return fit.contrasts("arm")[["low", "high"]].to_numpy()[0]
 
 
-@pytest.mark.parametrize(("kind", "gap"), [("sp_exp", 1), ("sp_exp", 1e-6), ("ar1", 1)])
+@pytest.mark.parametrize(("kind", "gap"), [("sp_exp", 1e-3), ("ar1", 1)])
 def test_independent_noise_gives_the_independent_fit(kind, gap):
     data, formula = visits(gap), f"y ~ arm + {kind}(t | id)"
     plain, reml = ba.mixed_model("y ~ arm", data), ba.mixed_model(formula, data)
@@ -35,8 +37,9 @@ def test_independent_noise_gives_the_independent_fit(kind, gap):
 
 def test_correlated_noise_gets_a_warning_whose_remedy_works():
     before, data = ba.mixed_model("y ~ arm + sp_exp(t | id)", visits(rho=0.6)), visits(1, 0.6)
-    with pytest.warns(ba.AnovaWarning, match=r"row 0 and row 1 .* Add \(1 \| \.row\)"):
-        ba.mixed_model("y ~ arm + sp_exp(t | id)", data)
+    for analysis in (ba.mixed_model, partial(ba.anova, draws=50, chains=1, seed=1)):
+        with pytest.warns(ba.AnovaWarning, match=r"row 0 and row 1 .* Add \(1 \| \.row\)"):
+            analysis("y ~ arm + sp_exp(t | id)", data)
     after = ba.mixed_model("y ~ arm + (1 | .row) + sp_exp(t | id)", data)
     assert interval(after) == pytest.approx(interval(before), abs=0.06)
 

@@ -11,6 +11,7 @@ from scipy.linalg.lapack import dpotrs, dtrtrs
 from bayesanova.arrays import Bools, Floats, Ints, end_to_end
 from bayesanova.design.centring import is_lower
 from bayesanova.design.design import Design
+from bayesanova.design.level_scales import LevelScales
 from bayesanova.design.terms import Product, Term
 from bayesanova.engines.likelihood.cone import unit_diagonal
 from bayesanova.linalg.cholesky import gram_of
@@ -46,7 +47,13 @@ class FixedPart:
     kept:    which of those make up `blocks`, the basis. The first is always the intercept.
     """
 
-    def __init__(self, design: Design, terms: Sequence[Term], weights: Floats) -> None:
+    def __init__(
+        self,
+        design: Design,
+        terms: Sequence[Term],
+        weights: Floats,
+        scales: LevelScales | None = None,
+    ) -> None:
         self.weights = weights
         degrees = {term: sum(is_lower(other, term) for other in terms) for term in terms}
         self.terms = sorted(terms, key=lambda t: (degrees[t], -t.levels * bool(t.covariates)))
@@ -61,7 +68,7 @@ class FixedPart:
         for term in self.terms:
             swept.append(self._swept(term, swept) if term.covariates else term.block)
         self._gram = gram_of(swept, weights)
-        preferred = np.concatenate([[True], *(term.cells.all(axis=1) for term in self.terms)])
+        preferred = np.concatenate([[True], *(_coded(term, scales) for term in self.terms)])
         self.kept = _independent(self._gram, preferred)
         self.rank = len(self.kept)
         self._lower = np.linalg.cholesky(self._gram[self.kept][:, self.kept])
@@ -196,6 +203,19 @@ def _apart(blocks: Sequence[Indicators]) -> set[int]:
 def _is_far(term: Term) -> bool:
     """Whether a slope lies so far from zero that it must be centred before any algebra."""
     return bool(term.centring) and np.abs(term.block.multipliers).max() > _FAR * term.unit
+
+
+def _coded(term: Term, scales: LevelScales | None) -> Bools:
+    """The cells that treatment coding gives a column.
+
+    Where levels have scales of their own, the reference is the one of least scale. Its rows weigh
+    the most, and would swamp the others in any column that it shared as a difference.
+    """
+    references = [
+        factor.codes[scales.rows.argmin()] if scales and scales.tells_apart(factor) else 0
+        for factor in term.factors
+    ]
+    return np.asarray((term.cells != references).all(axis=1))
 
 
 def _independent(gram: Floats, preferred: Bools) -> Ints:

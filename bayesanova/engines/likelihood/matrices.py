@@ -68,7 +68,7 @@ class ModelMatrices:
         dense = [term for bar in bars[chained:] for term in bar.terms] + fixed
         self.may_iterate = budget is None and _may_iterate(model, dense, fixed)
         self.seconds = _require_affordable(model, dense, budget, self.may_iterate)
-        self.fixed = FixedPart(design, fixed, weights)
+        self.fixed = FixedPart(design, fixed, weights, model.level_scales)
         self.absorbed = [term for term in random if self._is_absorbed(term)]
         if self.absorbed:
             bars, chained = _ordered(model, [t for t in random if t not in self.absorbed])
@@ -148,11 +148,14 @@ class ModelMatrices:
 
 def _bars(model: Model, random: Sequence[Term]) -> list[Bar]:
     parts = (part for effects in model.random_effects for part in effects.independent_parts(random))
-    return list(map(_standardised, parts))
+    return [_standardised(part, model) for part in parts]
 
 
-def _standardised(effects: RandomEffectsTerm) -> Bar:
-    """Give the columns a unit mean square and no correlation, which leaves the model as it is."""
+def _standardised(effects: RandomEffectsTerm, model: Model) -> Bar:
+    """Give the columns a unit mean square and no correlation, which leaves the model as it is.
+
+    Without an intercept they may belong to levels in different units, and are measured in those.
+    """
     terms = sorted(effects.terms, key=lambda term: term.values is not None)
     given = [term.columns(centred=term.bar is None) for term in terms]
     plain = [block for block in given if block.values is None]
@@ -160,7 +163,9 @@ def _standardised(effects: RandomEffectsTerm) -> Bar:
     if slopes := [block.multipliers for block in given[first:]]:
         means = np.mean(slopes, axis=1) * first  # centred only beside an intercept
         centred = np.transpose(slopes) - means
-        basis = scaling[first:, first:] = whitening(centred) * np.sqrt(len(centred))
+        scales = None if first else model.level_scales
+        measured = centred if scales is None else centred / scales.rows[:, None]
+        basis = scaling[first:, first:] = whitening(measured) * np.sqrt(len(centred))
         scaling[:first, first:] = -means @ basis
         blocks += [given[0]._replace(values=values) for values in basis.T @ centred.T]
     return Bar(tuple(terms), effects.covariance, tuple(blocks), scaling)
