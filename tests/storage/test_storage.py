@@ -62,16 +62,16 @@ def test_a_new_process_gives_the_same_numbers_and_report(path, tmp_path):
         "import sys, bayesanova as ba; fit = ba.load('fit.nc'); fit.report('there.html');"
         "new = {'variety': ['Victory'], 'block': ['new']};"
         "tables = fit.summary(), fit.means('variety'), fit.predict(new, new_levels=True);"
-        "print(*(table.to_csv() for table in tables), 'pymc' in sys.modules)"
+        "print(*(table.to_csv().split() for table in tables), 'pymc' in sys.modules)"
     )
     run = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     new = {"variety": ["Victory"], "block": ["new"]}
     tables = fit.summary(), fit.means("variety"), fit.predict(new, new_levels=True)
-    assert run.stdout == " ".join(table.to_csv() for table in tables) + " False\n"
+    assert run.stdout == " ".join(str(table.to_csv().split()) for table in tables) + " False\n"
     fit.report(tmp_path / "here.html")
-    assert (tmp_path / "there.html").read_text() == (tmp_path / "here.html").read_text()
+    assert (tmp_path / "there.html").read_bytes() == (tmp_path / "here.html").read_bytes()
 
 
 def test_arviz_opens_the_file(saved):
