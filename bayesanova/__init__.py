@@ -26,4 +26,4 @@ def __getattr__(name: str) -> object:
         return _load(name)
 
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -104,6 +104,9 @@ def new_ridge(design: Design, data: Data, rows: Ints, params: int, warm_up: int)
     fixed, levels = data.fixed, max(1, int(data.groups[:, 1].max()))
     shifts = []
     for column in () if design.inflation is None else design.inflation.matrix[rows].T:
+        if not np.isin(column, (0, 1)).all():
+            # A covariate far from zero would be all but the intercept's shift again.
+            column = (column - column.mean()) / column.std()
         gamma, beta = np.linalg.lstsq(fixed.T, column)[0], np.zeros(levels)
         if np.allclose(eta := np.einsum("c,ci->i", gamma, fixed), column, 1e-9, 1e-9):
             shifts.append((eta, gamma, beta))
