@@ -61,10 +61,16 @@ def half_events(terms: Sequence[Term], information: Floats) -> Floats:
     leverages = overall.copy()
     slopes = [term.centred_values / term.unit for term in terms if not term.is_batch]
     slopes = [values - overall @ values for values in slopes]
+    own: dict[str, Floats] = {}
+    for term in sorted(
+        (t for t in terms if t.is_batch and t.values is None), key=lambda t: t.levels
+    ):
+        margins = sum((own[name] for name in term.within if name in own), overall)
+        own[term.name] = weights / term.block.times(term.block.sums(weights)) - margins
+    leverages += sum(own.values())
     for term in (term for term in terms if term.is_batch and term.name not in coarser):
         block = term.block._replace(values=None)
         if term.values is None:
-            leverages += weights / block.times(block.sums(weights)) - overall
             slopes = [_within(block, values, weights) for values in slopes]
         else:
             squares = weights * _within(block, term.values / term.unit, weights) ** 2
@@ -74,7 +80,7 @@ def half_events(terms: Sequence[Term], information: Floats) -> Floats:
         columns = np.column_stack(slopes) * np.sqrt(weights)[:, None]
         directions, lengths, _ = np.linalg.svd(columns, full_matrices=False)
         leverages += (directions[:, lengths**2 > 1e-12 * weights.sum()] ** 2).sum(axis=1)
-    return np.asarray(0.5 * np.minimum(leverages, 1.0) * (leverages > weights / _AMPLE))
+    return np.asarray(0.5 * np.clip(leverages, 0.0, 1.0) * (leverages > weights / _AMPLE))
 
 
 def _within(block: Indicators, values: Floats, weights: Floats) -> Floats:

@@ -170,8 +170,10 @@ class Estimates(ABC):
     def simulate(self, count: int) -> Floats:
         """Data sets × complete rows, like `design.observed.values`, each from its own draw."""
         rng, family = self.rng("simulate"), self.model.family
+        # A data set sums over every level, so sparse ones are pooled as in any average.
+        states = self.about(()).states(rng, count)
         simulated = np.empty((count, self.design.n))
-        for row, state in zip(simulated, self.states(rng, count), strict=True):
+        for row, state in zip(simulated, states, strict=True):
             if state.correlation:
                 row[:] = state.eta + self.model.residual.simulate(
                     rng, 1, state.sd, state.correlation

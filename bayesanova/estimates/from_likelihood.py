@@ -67,6 +67,11 @@ class LikelihoodEstimates(Estimates):
         return self.solution.residual_values
 
     def states(self, rng: np.random.Generator, count: int) -> Iterator[ParameterDraw]:
+        if isinstance(self.solution, Solution) and self.solution.is_bias_reduced:
+            # In many sparse levels, half events and wide errors would each multiply the total.
+            plain = self.solution.unreduced
+            yield from [ParameterDraw(plain.eta, self.noise[0], plain.params)] * count
+            return
         for _ in range(count):
             eta = self.model.linear_predictor(self.solution.draw(rng, 1)[0], centred=False)
             if not self.model.family.is_gaussian:

@@ -129,6 +129,11 @@ class _Study:
         """Whether a batch's levels belong to a unit or a group of units, and are not common."""
         return bool(self._set_by(term) & self._scores.settled)
 
+    def _varies_with(self, factor: str) -> bool:
+        """Whether a random batch lets the units differ in that factor's effects."""
+        wanted = {factor, *self.unit.factor_names}
+        return any(set(term.factor_names) == wanted for term in self.design.random_terms)
+
     def truth(self, plan: Mapping[str, float]) -> Floats:
         """The weights that give the variance of the true scores."""
         parts = [absolute for _, absolute in self._averaging.values()]
@@ -271,6 +276,12 @@ class _Study:
             text += " The study is unbalanced, so scores are BLUPs, as in Cullis's heritability."
         if others := [term.name for term in self._true(sizes) if term is not self.unit]:
             text += f" Its true value includes {listed(others)}."
+        fixed_factors = {f for t in self.design.fixed_terms for f in t.factor_names}
+        if repeats := [k for k in self._sampled if k in fixed_factors and self._varies_with(k)]:
+            text += (
+                f" Its interaction with {listed(repeats)} counts as error. If a repeat would use "
+                f"the same levels, write ({in_formula(repeats[0])} | {name})."
+            )
         yield Note("score", text)
         counted = {tuple(term.factor_names) for term in self.variances.batches}
         fixed = [t.name for t in self.design.batches if not t.random and not t.covariates]

@@ -20,7 +20,7 @@ from bayesanova.design.sparse_levels import (
     sparse_batches,
     with_allocations,
 )
-from bayesanova.design.terms import Term
+from bayesanova.design.terms import INTERCEPT, Term
 from bayesanova.engines.gibbs.run import Sampler
 from bayesanova.errors import listed
 from bayesanova.estimates.base import not_estimable
@@ -141,7 +141,10 @@ class UnpooledEstimates(PosteriorEstimates):
         with blas_threads_for():
             posterior, ess = _sample(Model(design, prior), self.model, hierarchical, held)
         posterior = allowing_for_weights(Model(design, prior), posterior)
-        return _folded(posterior, design, self.design, allocations), ess
+        posterior = _folded(posterior, design, self.design, allocations)
+        if INTERCEPT in prior.named and any(not term.covariates for term in held):
+            posterior = _with_intercept_prior(self.model, posterior, self.rng("intercept"))
+        return posterior, ess
 
     def pooling_notes(self, factors: Collection[str] = ()) -> Iterator[Note]:
         yield from super().pooling_notes(factors)
@@ -267,6 +270,23 @@ def _folded(
     places = np.r_[0, *(sampled.slices[name] for name in design.slices)]
     sigma = posterior.sigma[..., : len(design.terms)]
     return replace(posterior, coefficients=draws[..., places], sigma=sigma)
+
+
+def _with_intercept_prior(
+    model: Model, posterior: Posterior, rng: np.random.Generator
+) -> Posterior:
+    """The draws given the user's prior for the grand mean, which a wide batch would take up.
+
+    The prior counts as one more observation of that mean, and each draw moves by its regression.
+    """
+    if not isinstance(prior := model.prior.intercept, Normal):
+        return posterior
+    draws = posterior.coefficients
+    grand = draws @ _watched(model.design, ())[:, 0]
+    covariances = np.tensordot(grand - grand.mean(), draws, 2) / grand.size
+    gaps = rng.normal(prior.mean, prior.sd, grand.shape) - grand
+    moved = draws + gaps[..., None] * covariances / (grand.var() + prior.sd**2)
+    return replace(posterior, coefficients=moved)
 
 
 def _sample(

@@ -59,7 +59,7 @@ def defaults(design: Design, family: Family) -> Defaults:
     }
     # All the levels of `sigma_by` share one range, within which the prior has no scale.
     share = _RESIDUAL_FLOOR * rough.quietest if rough.residual_square else 1.0
-    ceiling = _CEILING * rough.unexplained * float(design.size.mean()) ** 0.5
+    ceiling = max(_CEILING * rough.unexplained, 3 * scale) * float(design.size.mean()) ** 0.5
     sds |= dict.fromkeys(design.residual_names, LogFlat(share * rough.noise**0.5, ceiling))
     return Defaults(location, scale, _CEILING * scale, _SLOPE * scale, sds)
 

@@ -25,11 +25,12 @@ class RoughAnova:
     """`explained` is the SD of the fixed terms' fit, and `unexplained` that of what they leave."""
 
     def __init__(self, design: Design, family: Family) -> None:
-        self._design = design
+        self._design, self._family = design, family
         fitted, residuals, self.weights = _fit_fixed_terms(design, family)
         self.explained, self.unexplained = float(fitted.std()), float(residuals.std())
         if self.unexplained <= _ROUNDING * self.explained:
             self.unexplained = self.explained
+        self._residuals = residuals
         random = [term for term in design.batches if term.random]
         self._squares, self._left = self._sweep(random, residuals)
         if random and not design.is_balanced:
@@ -45,11 +46,13 @@ class RoughAnova:
     def residual_square(self) -> float | None:
         """The residual mean square, unless the terms fit every row."""
         df = self._design.residual_df
-        return self._unless_rounding(self.weights @ self._left**2 / df if df else 0.0)
+        return self._unless_rounding(float(self.weights @ self._left**2) / df if df else 0.0)
 
     @cached_property
     def noise(self) -> float:
-        """The residual mean square or, failing that, the finest batch's."""
+        """The residual mean square or, failing that, the finest batch's. Counts have at least 1."""
+        if not self._family.is_continuous:
+            return max(self.residual_square or 1.0, 1.0)
         finest = max(self._squares, key=lambda term: term.levels, default=None)
         nearest = self._unless_rounding(self._squares[finest]) if finest else None
         whole = (self.unexplained or 1.0) ** 2 * float(self.weights.mean())
@@ -64,7 +67,13 @@ class RoughAnova:
 
     def level_sd(self, batch: Term) -> float:
         """The SD of a random batch's level means or slopes, their noise included."""
-        return self._per_level(batch, self._squares[batch])
+        sd = self._per_level(batch, self._squares[batch])
+        if self._family.is_continuous or batch.covariates:
+            return sd
+        # A count's working residual cannot fall below -1, however poor its level.
+        expected = batch.block.sums(self.weights)
+        seen = np.maximum(batch.block.sums(self.weights * (1 + self._residuals)), 0.0)
+        return max(sd, float(np.log((seen + 0.5) / (expected + 0.5)).std(ddof=1)))
 
     @property
     def quietest(self) -> float:

@@ -74,3 +74,12 @@ def test_half_events_follow_the_leverages():
     terms = prepare("~ a + x + z", table).terms
     assert half_events(terms, weights) == pytest.approx(leverages / 2)
     assert not half_events(terms, 1e4 * weights).any()
+    factorial = prepare("~ (a + b + c)^2", crossed(a=2, b=2, c=3, rep=2))
+    assert half_events(factorial.terms, np.ones(24)).sum() == pytest.approx(10 / 2)
+
+
+def test_simulated_data_have_as_many_events_as_the_real_ones():
+    table = crossed(site=30, trt=2, plot=2)
+    table["y"] = np.random.default_rng(0).poisson(0.5, len(table))
+    simulated = fitted("y ~ trt * site", table, "poisson").simulate(100).to_numpy()
+    assert simulated.mean() == pytest.approx(table["y"].mean(), rel=0.1)

@@ -165,3 +165,11 @@ def test_reference_contrasts_are_near_kenward_and_rogers(name):
     # A flat prior on an SD costs one df, which shows only where there are very few.
     fewest = min(pair["df"] for pairs in case["pairs"].values() for pair in pairs if pair["df"])
     assert ratios.max() < (1.1 if fewest >= 10 else 1.35)
+
+
+def test_the_intercepts_prior_governs_the_grand_mean():
+    error = ba.mixed_model("y ~ t", TRIAL).coefficients().loc["Intercept"]
+    prior = ba.Normal(error["estimate"] + 0.2, error["se"])
+    found = seeded("y ~ t", TRIAL, priors={"Intercept": prior}).coefficients().loc["Intercept"]
+    assert found["estimate"] == pytest.approx(error["estimate"] + 0.1, abs=0.02)
+    assert found["high"] - found["low"] == pytest.approx(3.92 * error["se"] / 2**0.5, rel=0.08)

@@ -1,6 +1,7 @@
 """The default priors, against the classical intervals that they are meant to give."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -28,8 +29,27 @@ def test_no_fixed_effect_moves_the_prior_of_a_random_row(lost):
     table, formula = split_plot(lost), "y ~ a * b + x + (1 | block / a)"
     effects = 1e5 * (table["a"] == "a0") * (1 + (table["b"] == "b1")) + 1e4 * table["x"]
     plain, huge = (sd_priors(formula, table.assign(y=table["y"] + e)) for e in (0, effects))
-    for row in ("block", "a:block", "Residual"):
+    for row in ("block", "a:block"):
         assert huge[row] == pytest.approx(plain[row], rel=0.02)
+    assert huge["Residual"][0] == pytest.approx(plain["Residual"][0], rel=0.02)
+
+
+def test_no_ceiling_holds_an_sd_below_what_the_data_show():
+    rng, table = np.random.default_rng(0), crossed(site=4, rep=10)
+    table["y"] = rng.poisson(np.repeat([1000, 900, 800, 2], 10))
+    row = ba.anova("y ~ (1 | site)", table, family="poisson", seed=1).summary().loc["site"]
+    assert row["sigma_low"] < row["s"] < row["sigma_high"]
+    line = {"x": np.arange(30.0), "y": 10 * np.arange(30) + rng.normal(0, 0.1, 30)}
+    held = ba.anova("y ~ I(x)", line, priors={"x": ba.Normal(0, 0.01)}, seed=1)
+    assert held.summary().loc["Residual", "sigma"] == pytest.approx(line["y"].std(), rel=0.1)
+
+
+def test_successes_have_the_priors_of_the_same_trials_row_by_row():
+    counts = pd.DataFrame({"a": list("pqrs"), "y": [30, 31, 30, 29]})
+    rows = counts.loc[counts.index.repeat(100)]
+    rows = rows.assign(y=1 * (np.tile(np.arange(100), 4) < rows["y"]))
+    summed = sd_priors("cbind(y, 100 - y) ~ a", counts, family="binomial")
+    assert summed["a"] == pytest.approx(sd_priors("y ~ a", rows, family="binomial")["a"], rel=0.1)
 
 
 def test_a_floor_is_a_multiple_of_the_standard_error_of_a_levels_mean():

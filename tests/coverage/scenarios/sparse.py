@@ -81,7 +81,10 @@ SCENARIOS = {
         f"Counts in 3 blocks of SD {sd}": _scenario(
             "y ~ t + (1|block)", crossed(block=3, t=4), lambda t: 2 + nothing(t), None, counts,
             "poisson", sds={"block": sd},
-            questions={"means": _means("t", np.exp(2 + sd**2 / 2)), "block σ": bayesian(sigma("block", sd))},
+            questions={
+                "means": _means("t", np.exp(2 + sd**2 / 2)),
+                "block σ": bayesian(sigma("block", sd)),
+            },
         )
         for sd in (0.4, 1)
     },
