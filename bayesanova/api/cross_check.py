@@ -131,7 +131,7 @@ class _Parts:
 def cross_check(model: Model, posterior: Posterior) -> pd.DataFrame:
     """What `Fit.cross_check` returns. Its sentences are in `attrs["notes"]`."""
     design = model.design
-    summary = summary_table(design, posterior, "marginal", 0.95)
+    summary = summary_table(model, posterior, "marginal", 0.95)
     parts = _Parts(model, {"df": summary["df"].to_dict()})
     skeleton = _add_df(parts)
     if not has_likelihood_fit(model.family) or not model.residual.is_among(RESIDUAL_STRUCTURES):

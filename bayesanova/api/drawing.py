@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bayesanova.api.result import Result
-from bayesanova.api.summary import row_sizes, summary_table
+from bayesanova.api.summary import row_sizes
 from bayesanova.arguments import option
 from bayesanova.arrays import Floats
 from bayesanova.checks.posterior import coefficient_prior, log_density, sd_log_prior
@@ -227,8 +227,8 @@ def draw_trace(design: Design, posterior: Posterior, terms: Names, ax: Target) -
     names, remark = chosen_rows(design, terms, design.sd_names), ""
     room = len(axes_in(ax)) or _MOST_TRACES
     if terms is None and len(names) > room:
-        summary = summary_table(design, posterior, "marginal", 0.95)
-        slowest = summary.loc[names, "ess"].nsmallest(room).index
+        ess = pd.Series(posterior.diagnostics[0][: len(design.row_names)], design.row_names)
+        slowest = ess[names].nsmallest(room).index
         remark = f"Shown: the {room} of {len(names)} rows that mixed most slowly."
         names = [name for name in names if name in slowest]
     elif ax is not None and len(names) != room:

@@ -152,7 +152,7 @@ class Fit(WithResidualCovariance, WithRandomCovariance):
         >>> fit.summary(prob=0.9)["df"].tolist()
         [1, 2, 2, 48]
         """
-        return summary.summary_table(self.design, self.posterior, finite, prob)
+        return summary.summary_table(self.model, self.posterior, finite, prob)
 
     @tabular
     def cross_check(self) -> pd.DataFrame:

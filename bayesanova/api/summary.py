@@ -11,6 +11,7 @@ from bayesanova.arrays import Floats
 from bayesanova.design.design import Design
 from bayesanova.errors import LimitError, listed
 from bayesanova.estimates.scales import interval_points
+from bayesanova.estimates.weights import allowing_for_weights, has_uncertain_weights
 from bayesanova.linalg.rank import rank
 from bayesanova.model.model import Model
 from bayesanova.model.parameters import CONTRAST_SD, CORRELATION
@@ -26,14 +27,17 @@ SUMMARY_COLUMNS = (
 SLOPE_COLUMNS = ("slope", "slope_low", "slope_high")
 
 
-def summary_table(design: Design, posterior: Posterior, finite: str, prob: float) -> pd.DataFrame:
+def summary_table(model: Model, posterior: Posterior, finite: str, prob: float) -> pd.DataFrame:
+    design = model.design
     columns: dict[str, Any] = dict(zip(("levels", "df"), row_sizes(design).T, strict=True))
     columns |= zip(SUMMARY_COLUMNS, summary_numbers(posterior, finite, prob).T, strict=True)
     if design.covariate_terms:
-        columns |= zip(
-            SLOPE_COLUMNS, slope_numbers(TermSds(design), posterior, prob).T, strict=True
-        )
+        columns |= zip(SLOPE_COLUMNS, _slopes(model, posterior, prob).T, strict=True)
     return pd.DataFrame(columns, pd.Index(design.row_names, name="source"))
+
+
+def _slopes(model: Model, posterior: Posterior, prob: float) -> Floats:
+    return slope_numbers(TermSds(model.design), allowing_for_weights(model, posterior), prob)
 
 
 def slope_numbers(terms: TermSds, posterior: Posterior, prob: float) -> Floats:
@@ -91,8 +95,10 @@ def table_sections(model: Model, posterior: Posterior, finite: str) -> list[Sect
         "population they come from."
     ]
     if design.covariate_terms:
-        columns["slope"] = intervals(slope_numbers(TermSds(design), posterior, 0.95).tolist())
+        columns["slope"] = intervals(_slopes(model, posterior, 0.95).tolist())
         lines[0] += " A covariate's s is its slope without the sign."
+        if has_uncertain_weights(model):
+            lines[0] += " Only the slope's interval allows for the error in the rows' weights."
     if not model.family.has_residual:
         lines.append(f"All are on the {model.family.link.name} scale.")
     if slopes := [term.name for term in design.terms if term.covariates]:

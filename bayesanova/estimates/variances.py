@@ -164,7 +164,10 @@ class PosteriorVariances(Variances):
         if np.count_nonzero(weights) > 1:
             draws = np.sort(np.sqrt(np.maximum(weights @ self._draws, 0.0)))
             tops = draws[int(prob * len(draws)) :]
-            low = min(low, draws[np.argmin(tops - draws[: len(tops)])])
+            shortest = draws[np.argmin(tops - draws[: len(tops)])]
+            # But a sum cannot be less than any of its parts.
+            parts = interval_points(np.sqrt(np.maximum(weights[:, None] * self._draws, 0.0)), prob)
+            low = min(low, max(shortest, parts[:, 1].max()))
         return np.array([median, low, high])
 
     def is_negative(self, weights: Floats, prob: float) -> bool:

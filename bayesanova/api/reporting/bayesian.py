@@ -51,7 +51,7 @@ class BayesianReport(Report):
         super().__init__(fit, "Bayesian analysis of variance", method, pd.DataFrame)
         self.draws, self.posterior = draws, draws.posterior
         self._cross_check, self._counterpart = cross_check, counterpart
-        self.summary = summary_table(self.design, self.posterior, "marginal", 0.95)
+        self.summary = summary_table(self.model, self.posterior, "marginal", 0.95)
         self.shares = draws.shares(0.95)
         self.is_external = self.posterior.sampler == "external"
         self.held = () if self.is_external else held_batches(self.model)
