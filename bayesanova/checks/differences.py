@@ -19,7 +19,7 @@ from bayesanova.engines.classical.table import Analysis
 from bayesanova.errors import AnovaError, listed
 from bayesanova.limits import UNSTRUCTURED_TIMES
 from bayesanova.linalg.indicators import constant, cross, parents
-from bayesanova.linalg.span import essential, iterated_residuals
+from bayesanova.linalg.span import residuals_on
 from bayesanova.model.model import read_model
 from bayesanova.notes import Note
 from bayesanova.tables.numbers import number, p_statement
@@ -86,8 +86,7 @@ def _unequal(design: Design, unit: Term, factor: Factor) -> _Unequal | None:
     if (df := len(counts) - groups) < factor.levels:
         return None
     y = design.observed.values - design.offset
-    columns = essential([constant(design.n), *(term.block for term in fixed)])
-    left = iterated_residuals(columns, y - y.mean(), design.size)
+    left = residuals_on([term.block for term in fixed], y, design.size)
     sums = np.bincount(repeats.places, left, repeats.counts.size).reshape(repeats.counts.shape)
     means = sums[complete] / counts
     sds = {

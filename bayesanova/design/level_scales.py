@@ -7,8 +7,8 @@ import numpy as np
 
 from bayesanova.arrays import Floats
 from bayesanova.design.terms import Factor, Term
-from bayesanova.linalg.indicators import constant, parents
-from bayesanova.linalg.span import essential, iterated_residuals
+from bayesanova.linalg.indicators import parents
+from bayesanova.linalg.span import residuals_on
 
 
 class LevelScales(NamedTuple):
@@ -41,6 +41,6 @@ def level_scales(by: Factor, y: Floats | None, terms: Sequence[Term]) -> LevelSc
 
     centred = y - block.times(block.sums(y) / counts)
     whole = sds(centred, 1e-14 * np.abs(y).max())
-    columns = essential([constant(len(y)), block, *(t.block for t in terms if t.bar is None)])
-    left = iterated_residuals(columns, centred / block.times(whole), np.ones(len(y)))
+    blocks = [block, *(term.block for term in terms if term.bar is None)]
+    left = residuals_on(blocks, centred / block.times(whole), np.ones(len(y)))
     return LevelScales(by, whole * sds(left, 1e-9))

@@ -1,4 +1,7 @@
-"""Dropping terms that add nothing: repeats, the residual by another name, and those of no df."""
+"""Dropping terms that add nothing: repeats, the residual by another name, and those of no df.
+
+Each note opens with the term's name in quotes, by which `dropped.py` finds it again.
+"""
 
 from collections import Counter
 from collections.abc import Sequence

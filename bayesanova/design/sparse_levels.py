@@ -55,32 +55,37 @@ def half_events(terms: Sequence[Term], information: Floats) -> Floats:
 
     The shares are the rows' leverages, exactly so if the batches are orthogonal.
     """
-    coarser = {name for term in terms for name in term.within}
     weights = np.maximum(information, 1e-12)
+    leverages = _of_effects(terms, weights) + _of_slopes(terms, weights)
+    return np.asarray(0.5 * np.clip(leverages, 0.0, 1.0) * (leverages > weights / _AMPLE))
+
+
+def _of_effects(terms: Sequence[Term], weights: Floats) -> Floats:
+    """The leverages of the intercept, and of what each batch of effects adds to its margins."""
     overall = weights / weights.sum()
-    leverages = overall.copy()
+    added: dict[str, Floats] = {}
+    for term in sorted((t for t in terms if not t.covariates), key=lambda term: term.levels):
+        margins = sum((added[name] for name in term.within if name in added), overall)
+        added[term.name] = weights / term.block.times(term.block.sums(weights)) - margins
+    return np.asarray(sum(added.values(), overall))
+
+
+def _of_slopes(terms: Sequence[Term], weights: Floats) -> Floats:
+    """The leverages that batches of slopes and then the covariates add to those."""
+    coarser, leverages = {name for term in terms for name in term.within}, np.zeros(len(weights))
     slopes = [term.centred_values / term.unit for term in terms if not term.is_batch]
-    slopes = [values - overall @ values for values in slopes]
-    own: dict[str, Floats] = {}
-    for term in sorted(
-        (t for t in terms if t.is_batch and t.values is None), key=lambda t: t.levels
-    ):
-        margins = sum((own[name] for name in term.within if name in own), overall)
-        own[term.name] = weights / term.block.times(term.block.sums(weights)) - margins
-    leverages += sum(own.values())
+    slopes = [_within(constant(len(weights)), values, weights) for values in slopes]
     for term in (term for term in terms if term.is_batch and term.name not in coarser):
-        block = term.block._replace(values=None)
-        if term.values is None:
-            slopes = [_within(block, values, weights) for values in slopes]
-        else:
-            squares = weights * _within(block, term.values / term.unit, weights) ** 2
-            leverages += squares / block.times(block.sums(squares + 1e-12 * weights))
-            slopes = [_within(term.centred_block, values, weights) for values in slopes]
+        slopes = [_within(term.centred_block, values, weights) for values in slopes]
+        if term.values is not None:
+            levels = term.block._replace(values=None)
+            squares = weights * _within(levels, term.values / term.unit, weights) ** 2
+            leverages += squares / levels.times(levels.sums(squares + 1e-12 * weights))
     if slopes:
         columns = np.column_stack(slopes) * np.sqrt(weights)[:, None]
         directions, lengths, _ = np.linalg.svd(columns, full_matrices=False)
         leverages += (directions[:, lengths**2 > 1e-12 * weights.sum()] ** 2).sum(axis=1)
-    return np.asarray(0.5 * np.clip(leverages, 0.0, 1.0) * (leverages > weights / _AMPLE))
+    return leverages
 
 
 def _within(block: Indicators, values: Floats, weights: Floats) -> Floats:

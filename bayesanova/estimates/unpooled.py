@@ -216,10 +216,11 @@ def _widened(model: Model, hierarchical: Posterior, held: tuple[Term, ...]) -> J
     wide = model.prior.scale * (_WIDE if model.family.has_residual else _WIDE_ON_LINK)
     priors = dict(model.prior.sds)
     for term in held:
-        priors[term.name] = Held(wide * _leverage(term, held) / term.unit)
+        priors[term.name] = Held(wide * _cancellation(term, held) / term.unit)
     sharing = [name for name, prior in priors.items() if isinstance(prior, PooledHalfCauchy)]
     if len(sharing) == 1:
-        # One batch cannot estimate the shared scale, so fix it at the hierarchical fit's median.
+        # In a fit saved by 0.2.0 or earlier, the others may be held. One batch cannot estimate the
+        # shared scale, so it is fixed at the hierarchical fit's median.
         scale = float(np.median(hierarchical.extras["pooled_scale"]))
         priors[sharing[0]] = HalfCauchy(scale / design.term(sharing[0]).unit)
     slopes, free = model.prior.slopes, free_slopes(model)
@@ -230,7 +231,7 @@ def _widened(model: Model, hierarchical: Posterior, held: tuple[Term, ...]) -> J
     return replace(model.prior, sds=priors, slopes=slopes)
 
 
-def _leverage(term: Term, held: tuple[Term, ...]) -> float:
+def _cancellation(term: Term, held: tuple[Term, ...]) -> float:
     """How many times larger than its effect on the data a coefficient of these factors can be.
 
     That is large where a level's columns nearly cancel: a calendar year and its square, or a level

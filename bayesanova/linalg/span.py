@@ -12,6 +12,7 @@ from bayesanova.errors import LimitError
 from bayesanova.linalg.covariates import orthonormal
 from bayesanova.linalg.indicators import (
     Indicators,
+    constant,
     maximal,
     parents,
     restrict,
@@ -190,6 +191,11 @@ def iterated_residuals(
         floor=max(tolerance**2 * float(weights.sum()), 1e-26 * float(weights @ y**2)),
         steps=steps,
     )
+
+
+def residuals_on(blocks: Sequence[Indicators], y: Floats, weights: Floats) -> Floats:
+    """`iterated_residuals` on an intercept and some blocks."""
+    return iterated_residuals(essential([constant(len(y)), *blocks]), y - y.mean(), weights)
 
 
 def essential(blocks: Sequence[Indicators], absorbing: bool = False) -> list[Indicators]:

@@ -12,7 +12,7 @@ from bayesanova.arrays import Floats
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Term
 from bayesanova.linalg.indicators import Indicators, constant
-from bayesanova.linalg.span import essential, iterated_residuals
+from bayesanova.linalg.span import essential, iterated_residuals, residuals_on
 from bayesanova.model.families.base import Family
 
 _SCORING_STEPS = 12
@@ -106,7 +106,7 @@ class RoughAnova:
 
 def spread_over_noise(design: Design, values: Floats) -> float:
     """The SD of some values over their residual SD, with every term fitted."""
-    left = iterated_residuals(_columns(design, design.terms), values - values.mean(), design.size)
+    left = residuals_on([term.block for term in design.terms], values, design.size)
     squares = float(left @ left)
     return float(np.sqrt(values.var(ddof=1) * design.residual_df / squares)) if squares else 1.0
 

@@ -13,6 +13,8 @@ from bayesanova.arrays import Floats
 NU, SCALE, UPPER, UNIT = range(4)
 # Brackets are so wide that they need no stepping out, which could run away, and no tuning.
 LOG_WIDTH = 10.0
+# Below this many df a half-t is flat in log sd, as `LogFlat` is; see `as_half_t`.
+_FLAT_IN_LOG = 1e-12
 
 
 def slice_sampler(
@@ -56,8 +58,8 @@ def sd_sampler(likelihood: Callable[[float, Any], float]) -> Callable[..., None]
         sd = typical * (u * inverse) ** 2
         weight = u * inverse**3
         nu = priors[row, NU]
-        # The default prior, a half-t of vanishing df, needs no logarithm of its own.
-        if nu < 1e-12 and sd <= priors[row, UPPER]:
+        # The default prior needs no logarithm of its own.
+        if nu < _FLAT_IN_LOG and sd <= priors[row, UPPER]:
             prior = 0.5 * math.log(weight**2 / (1 + (sd / priors[row, SCALE]) ** 2 / nu))
         else:
             prior = math.log(weight) + log_prior(priors, row, sd)

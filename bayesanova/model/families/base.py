@@ -66,6 +66,8 @@ LOGIT = Link(
     "odds ratios",
 )
 
+LOGISTIC_VARIANCE = np.pi**2 / 3
+
 
 class Family(ABC):
     """One response distribution.

@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from bayesanova.arrays import Bools, Floats
 from bayesanova.model.families.base import (
+    LOGISTIC_VARIANCE,
     LOGIT,
     Family,
     LogLinear,
@@ -76,7 +77,7 @@ class Binomial(Family):
         return np.asarray((y == 0) | (y == size))
 
     def latent_variance(self, y: Floats, params: Any) -> tuple[Any, str]:
-        return np.pi**2 / 3, "π²/3"
+        return LOGISTIC_VARIANCE, "π²/3"
 
 
 class Count(LogLinear):

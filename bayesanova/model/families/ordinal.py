@@ -17,7 +17,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesanova.arrays import Bools, Floats
-from bayesanova.model.families.base import LOGIT, Family, expit, special
+from bayesanova.model.families.base import LOGISTIC_VARIANCE, LOGIT, Family, expit, special
 from bayesanova.model.families.elementary import softplus
 from bayesanova.model.families.parameters import Thresholds
 
@@ -199,7 +199,7 @@ class Ordinal(Family):
         return y + added * (y >= len(self.cut_names)) - added * (y <= 0), size
 
     def latent_variance(self, y: Floats, params: Any) -> tuple[Any, str]:
-        return np.pi**2 / 3, "π²/3"
+        return LOGISTIC_VARIANCE, "π²/3"
 
     @property
     def in_words(self) -> str:

@@ -17,6 +17,7 @@ from bayesanova.arrays import Floats, runs
 from bayesanova.engines.likelihood.matrices import ModelMatrices
 from bayesanova.linalg.indicators import sums_all, times_all
 from bayesanova.model.approximation import RowLikelihood
+from bayesanova.model.families.base import LOGISTIC_VARIANCE
 
 _SPACING = 0.35
 _PLACES = _SPACING * np.arange(-18, 19)[:, None]
@@ -24,7 +25,6 @@ _NODES = 2 * np.sinh(_PLACES / 2)
 _LOG_WIDTHS = np.log(_SPACING * np.cosh(_PLACES / 2) / np.sqrt(2 * np.pi))
 _VALUES_AT_ONCE = 2**18
 _STEP, _LEAST_VARIANCE = 1e-4, 1e-7
-_LOGISTIC_VARIANCE = np.pi**2 / 3
 
 
 def integrated(
@@ -60,5 +60,5 @@ def integrated(
             slopes[k] += (shares * (up - down)).sum() / (2 * _STEP)
         scores = shares * family.score(eta, *rows.given)
         slopes[first:] += sums_all(matrices.fixed.blocks, scores.sum(axis=0))
-    slopes[0] = (chances * (effects**2 - 1)).sum() / (2 * sd**2) - 0.5 / (_LOGISTIC_VARIANCE + x[0])
-    return float(np.log1p(x[0] / _LOGISTIC_VARIANCE) - 2 * totals.sum()), -2 * slopes
+    slopes[0] = (chances * (effects**2 - 1)).sum() / (2 * sd**2) - 0.5 / (LOGISTIC_VARIANCE + x[0])
+    return float(np.log1p(x[0] / LOGISTIC_VARIANCE) - 2 * totals.sum()), -2 * slopes
