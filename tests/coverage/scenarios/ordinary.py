@@ -184,7 +184,7 @@ SCENARIOS = {
         MODELS,
     ),
     "Extra zeros in one treatment, no effect on the counts": Scenario(
-        "y ~ t + (1|id)", _PENS, lambda t: 1.5 + nothing(t), "t", {"id": 0.3}, {},
+        "y ~ t + (1|id)", _PENS, lambda t: 1.5 + nothing(t), "t", {"id": 0.3}, {"scale": "link"},
         with_zeros(counts, lambda t: 0.15 + 0.35 * (t["t"] == "t2")),
         _POISSON | {"zero_inflation": "t"}, "t", MODELS,
     ),
