@@ -9,6 +9,7 @@ import sys
 import warnings
 from dataclasses import dataclass, field
 from itertools import product
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -256,6 +257,8 @@ def _respond(scenario, eta, truth, rng):
     return eta + noise / np.sqrt(weights)
 
 
+# The thresholds are drawn from a fixed prior, so the fit's must not follow the data.
+@mock.patch("bayesanova.model.default_priors._MOST_STRETCH", 1.0)
 def ranks(scenario, replicates, seed=0, draws=400):
     """Replicates × quantities: each true value's rank among thinned draws, spread over (0, 1)."""
     priors = dict.fromkeys(scenario.batches, ba.HalfNormal(SD_SCALE))
