@@ -83,7 +83,9 @@ def _along(data: Replicates, name: str, batch: Term | None, pairs: Ints) -> Test
         IN_A_FIELD,
         *starmap(slopes_name, product(batch.factor_names if batch else (), lines)),
     )
-    matters &= could_be_time or trend is not None
+    # Units may be numbered after the table was sorted, so a trend in their numbers is no fault.
+    numbers_units = name in data.design.factors and name not in data.nesting.fixed
+    matters &= could_be_time or (trend is not None and not numbers_units)
     return TestStatistic(f"correlation along {name}", lagged, say, matters, broader)
 
 

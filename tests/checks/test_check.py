@@ -184,3 +184,12 @@ def test_findings_are_a_sequence_that_prints_and_repeats():
     assert "sigma_on_prior" in findings._repr_html_()
     assert fit.check().p.equals(findings.p)
     assert str(pickle.loads(pickle.dumps(findings))) == str(findings)
+
+
+def test_units_that_were_numbered_in_order_of_size_are_no_trend():
+    # Within each brood, the chicks are listed by their ticks.
+    ticks, formula = ba.datasets.load("ticks"), "ticks ~ year + (1 | brood) + (1 | chick)"
+    simulated = ba.mixed_model(formula, ticks, family="poisson").simulate(11)
+    for column in (3, 10):
+        fit = ba.mixed_model(formula, ticks.assign(ticks=simulated[column]), family="poisson")
+        assert not [finding for finding in fit.check() if "trend" in finding]
