@@ -139,8 +139,8 @@ def poor_patch(data: Replicates) -> str:
     if not data.model.family.is_gaussian or data.design.repeated is not None:
         return ""
     return (
-        " In a field, a patch of poor ground does this: add a spatial term on the plots' places, "
-        "as in sp_exp(row, column)."
+        " In a field, a patch of poor ground does this: add sp_exp() of the two columns that hold "
+        "the plots' places."
     )
 
 

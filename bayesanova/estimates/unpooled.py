@@ -254,6 +254,9 @@ def _with_events(design: Design, family: Family, added: Floats) -> Design:
     A level with no events is bounded on one side only, so without them the held SD alone would say
     how far off it is.
     """
+    if family.is_ordered:
+        # The sampler takes ratings of one value as a run, so few distinct values keep it quick.
+        added = np.exp(np.round(5 * np.log(np.maximum(added, 1e-100))) / 5) * (added > 0)
     y, size = family.with_events(design.observed.values, design.size, added)
     trials = size if family.has_trials else None
     return replace(design, response=replace(design.observed, values=y, trials=trials))
