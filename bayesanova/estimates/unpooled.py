@@ -95,7 +95,7 @@ class UnpooledEstimates(PosteriorEstimates):
         self, model: Model, hierarchical: Posterior, sparse: tuple[Term, ...] = ()
     ) -> None:
         self.model, self.seed, self.held = model, hierarchical.seed, held_batches(model)
-        self._hierarchical, self._sparse = hierarchical, sparse
+        self._hierarchical, self.sparse = hierarchical, sparse
         self._by_sparse = {sparse: self}
 
     def about(self, factors: Collection[str]) -> "UnpooledEstimates":
@@ -124,7 +124,7 @@ class UnpooledEstimates(PosteriorEstimates):
     def _run(self) -> tuple[Posterior, float]:
         """The draws, made on first use, and their ESS."""
         design, family, hierarchical = self.design, self.model.family, self._hierarchical
-        held = tuple(term for term in self.held if term not in self._sparse)
+        held = tuple(term for term in self.held if term not in self.sparse)
         prior = _widened(self.model, hierarchical, held)
         allocations: list[Allocation] = []
         added = np.zeros(design.n)
@@ -133,10 +133,10 @@ class UnpooledEstimates(PosteriorEstimates):
             design = _with_events(design, family, added)
         if not (self.held or added.any()):
             return allowing_for_weights(self.model, hierarchical), math.inf
-        if self._sparse:
+        if self.sparse:
             y, offset = design.observed.values, design.offset - design.offset.max()
             exposure = family.totals(y, design.size, offset)[1]
-            design, allocations = with_allocations(design, self._sparse, exposure)
+            design, allocations = with_allocations(design, self.sparse, exposure)
             prior = prior.with_slopes(len(allocations), Normal(0, _ALLOCATION_SD * prior.scale))
         with blas_threads_for():
             posterior, ess = _sample(Model(design, prior), self.model, hierarchical, held)
@@ -148,9 +148,9 @@ class UnpooledEstimates(PosteriorEstimates):
 
     def pooling_notes(self, factors: Collection[str] = ()) -> Iterator[Note]:
         yield from super().pooling_notes(factors)
-        if self._sparse:
+        if self.sparse:
             text = (
-                f"The levels of {listed(term.name for term in self._sparse)} are pooled in this "
+                f"The levels of {listed(term.name for term in self.sparse)} are pooled in this "
                 "average, since each holds too little information to be estimated without bias."
             )
             yield Note("pooled-in-average", text)

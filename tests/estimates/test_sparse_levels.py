@@ -83,3 +83,10 @@ def test_simulated_data_have_as_many_events_as_the_real_ones():
     table["y"] = np.random.default_rng(0).poisson(0.5, len(table))
     simulated = fitted("y ~ trt * site", table, "poisson").simulate(100).to_numpy()
     assert simulated.mean() == pytest.approx(table["y"].mean(), rel=0.1)
+
+
+def test_a_reports_methods_say_which_levels_were_pooled():
+    table = crossed(site=5, trt=2, plot=2)
+    table["y"] = np.random.default_rng(0).poisson(2, len(table))
+    page = fitted("y ~ trt + site", table, "poisson").report("r.html").read_text("utf-8")
+    assert "averaged over the sparse levels of site, those were pooled" in page

@@ -16,7 +16,7 @@ from bayesanova.api.reporting.report import Part, Report, tests_among
 from bayesanova.api.summary import summary_table
 from bayesanova.errors import AnovaError
 from bayesanova.estimates.from_posterior import PosteriorEstimates
-from bayesanova.estimates.unpooled import held_batches
+from bayesanova.estimates.unpooled import UnpooledEstimates, held_batches
 from bayesanova.output.plots.canvas import canvas
 from bayesanova.output.report import answers
 from bayesanova.output.report.answers import Evidence
@@ -151,7 +151,11 @@ class BayesianReport(Report):
             yield Folded(description, [Image.of(figure, description)])
 
     def methods(self) -> list[str]:
-        text = bayesian_methods(self.model, self.method, self.posterior, self.held)
+        overall = self.result._estimates_for(False).about(())
+        sparse = overall.sparse if isinstance(overall, UnpooledEstimates) else ()
+        # The report's means do not average over a lone fixed batch.
+        sparse = sparse if len(self.held) > 1 else ()
+        text = bayesian_methods(self.model, self.method, self.posterior, self.held, sparse)
         return [text, _GELMAN, *[_GELMAN_PRIORS] * self.model.prior.is_pooled]
 
     def versions(self) -> Iterator[Item]:

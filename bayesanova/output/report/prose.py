@@ -24,6 +24,10 @@ _UNPOOLED = (
     "For means and contrasts we did not pool the levels of {}, but sampled the same model with a "
     "wide normal prior on those effects. Intervals for their pairwise differences are simultaneous."
 )
+_SPARSE = (
+    "Where an estimate averaged over the sparse levels of {}, those were pooled, with a mean that "
+    "depended on each level's size and allocation."
+)
 _CORRECTED = (
     "Where a test has Greenhouse and Geisser's correction for non-sphericity, each pair has its "
     "own error, and Šidák's method replaces Tukey's if that error has few df."
@@ -39,14 +43,16 @@ def bayesian_methods(
     method: str,
     posterior: Posterior,
     unpooled: Sequence[Term],
+    sparse: Sequence[Term],
 ) -> str:
-    """What was done, in the past tense. Means left the `unpooled` batches unshrunk."""
+    """What was done, in the past tense. Of the `unpooled` batches, averages pool the `sparse`."""
     sentences = [
         _model(model, method),
         *_batches(model.design),
         _priors(model, posterior),
         _sampling(posterior),
         _UNPOOLED.format(in_prose(term.name for term in unpooled)) * bool(unpooled),
+        _SPARSE.format(in_prose(term.name for term in sparse)) * bool(sparse),
         "We give posterior medians, with central 95% intervals in brackets.",
         _SDS_EXPLAINED * bool(model.design.batches),
     ]
