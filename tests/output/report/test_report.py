@@ -200,5 +200,5 @@ def test_the_methods_quote_the_slowest_parameter_of_all():
     posterior = fit.estimates.posterior
     # A threshold that drifts has a far smaller ESS than any row of the table.
     stuck = replace(posterior, extras={k: np.sort(v, axis=1) for k, v in posterior.extras.items()})
-    quoted = re.search(r"sample size was ([\d,]+)", bayesian_methods(fit.model, "", stuck, ()))
+    quoted = re.search(r"sample size was ([\d,]+)", bayesian_methods(fit.model, "", stuck, (), ()))
     assert int(quoted[1]) < fit.summary()["ess"].min() / 3
