@@ -28,6 +28,7 @@ class Family(NamedTuple):
     level: float = 10.0
     sparse: float | None = None
     response: str = "y"
+    trials: int = 1
 
     def __call__(self, study):
         study.family, study.response = self, self.response
@@ -77,8 +78,8 @@ def _overdispersed(rng, eta, study):
     return rng.poisson(rng.gamma(THETA, np.exp(eta) / THETA))
 
 
-def _successes(trials):
-    return lambda rng, eta, study: rng.binomial(trials, special.expit(eta))
+def _successes(rng, eta, study):
+    return rng.binomial(study.family.trials, special.expit(eta))
 
 
 def _ratings(rng, eta, study):
@@ -99,10 +100,12 @@ FAMILIES = {
     "student t": (1, Family("student_t", _student)),
     "gamma": (1, Family("gamma", _amounts, **_LOG)),
     "beta": (1, Family("beta", _proportions, **_LOGIT | {"unit": 0.4, "huge": 3.0}, sparse=-2)),
-    "0/1": (1.5, Family("binomial", _successes(1), **_LOGIT, sparse=-1.7)),
+    "0/1": (1.5, Family("binomial", _successes, **_LOGIT, sparse=-1.7)),
     "binomial": (
         1,
-        Family("binomial", _successes(15), **_LOGIT, sparse=-2.7, response="cbind(y, 15 - y)"),
+        Family(
+            "binomial", _successes, **_LOGIT, sparse=-2.7, response="cbind(y, 15 - y)", trials=15
+        ),
     ),
     "poisson": (2, Family("poisson", _counts, **_LOG, sparse=0.0)),
     "negative binomial": (1.5, Family("negative_binomial", _overdispersed, **_LOG, sparse=0.0)),

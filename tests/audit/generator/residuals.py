@@ -9,8 +9,8 @@ def _independent(study):
     needs(study.traits["layout"] != "field")
 
 
-def _over_visits(term, correlation, growth=0.0, keeps_intercepts=False):
-    """`correlation` takes the gaps between times, and the SD grows by `growth` a visit."""
+def _over_visits(term, by_gap, growth=0.0, keeps_intercepts=False, **parameters):
+    """`by_gap` gives the correlation at each gap in time, and the SD grows by `growth` a visit."""
 
     def add(study):
         needs(study.traits["layout"] == "visits" and study.family.name == "gaussian")
@@ -23,9 +23,9 @@ def _over_visits(term, correlation, growth=0.0, keeps_intercepts=False):
         def correlations(table):
             time = table["day"].to_numpy() / 30 if "day" in term else place(table, "b")
             gaps, unit = np.abs(time[:, None] - time), codes(table, "id")
-            return np.where(gaps == 0, 1, correlation(gaps)) * (unit[:, None] == unit)
+            return np.where(gaps == 0, 1, by_gap(gaps)) * (unit[:, None] == unit)
 
-        study.correlations = correlations
+        study.correlations, study.residual_parameters = correlations, parameters
         study.noise = lambda table: 1 + growth * place(table, "b")
         if growth:
             study.sigmas = {f"Residual[b{k:02}]": 1 + growth * k for k in np.unique(visit)}
@@ -43,7 +43,7 @@ def _in_a_field(has_nugget):
             places = table[["row", "column"]].to_numpy(float)
             return np.exp(-np.linalg.norm(places[:, None] - places, axis=2) / 2)
 
-        study.correlations = correlations
+        study.correlations, study.residual_parameters = correlations, {"range": 2}
         study.others += ["sp_exp(row, column)", *["(1 | .row)"] * has_nugget]
         study.batches += [Batch(".row", ("row", "column"))] * has_nugget
         study.leave_out("Classical")
@@ -58,12 +58,15 @@ def _decaying(gaps):
 COVARIANCES = {
     "independent": (1, _independent),
     "us": (1.5, _over_visits("us(b | id)", lambda gaps: 0.25 + 0.75 * 0.6**gaps, 0.25)),
-    "cs": (1, _over_visits("cs(b | id)", lambda gaps: 0.5)),
-    "csh": (1, _over_visits("csh(b | id)", lambda gaps: 0.6, 0.25)),
-    "ar1": (1.5, _over_visits("ar1(b | id)", _decaying)),
-    "ar1 beside intercepts": (1.5, _over_visits("ar1(b | id)", _decaying, keeps_intercepts=True)),
-    "ar1h": (1.5, _over_visits("ar1h(b | id)", _decaying, 0.25)),
-    "sp_exp": (3, _over_visits("sp_exp(day | id)", _decaying)),
+    "cs": (1, _over_visits("cs(b | id)", lambda gaps: 0.5, correlation=0.5)),
+    "csh": (1, _over_visits("csh(b | id)", lambda gaps: 0.6, 0.25, correlation=0.6)),
+    "ar1": (1.5, _over_visits("ar1(b | id)", _decaying, correlation=0.6)),
+    "ar1 beside intercepts": (
+        1.5,
+        _over_visits("ar1(b | id)", _decaying, keeps_intercepts=True, correlation=0.6),
+    ),
+    "ar1h": (1.5, _over_visits("ar1h(b | id)", _decaying, 0.25, correlation=0.6)),
+    "sp_exp": (3, _over_visits("sp_exp(day | id)", _decaying, range=-30 / np.log(0.6))),
     "field": (2, _in_a_field(has_nugget=False)),
     "field with a nugget": (1, _in_a_field(has_nugget=True)),
 }

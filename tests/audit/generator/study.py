@@ -97,6 +97,8 @@ class Study:
     batches: list = field(default_factory=list)
     # By row of the table; a batch of slopes is per unit of z.
     sigmas: dict = field(default_factory=dict)
+    # The `correlation` or the `range` of a covariance term.
+    residual_parameters: dict = field(default_factory=dict)
     # The size of an ordinary effect on the scale of the link, and the residual SD if there is one.
     unit: float = 1.0
     x_origin: float = 0.0

@@ -1,0 +1,56 @@
+"""Replicates of one study, each put to some analyses and questions."""
+
+import warnings
+from typing import NamedTuple
+
+import pandas as pd
+
+import bayesanova as ba
+from tests.audit.generator import study
+from tests.audit.generator.study import Unsuited
+from tests.audit.truth.named import NAMED
+from tests.audit.truth.questions import QUESTIONS, Answer
+
+REFUSED = "refused"
+
+
+class Trial(NamedTuple):
+    """With no `analyses` or `questions`, it takes all that suit the study."""
+
+    name: int | str
+    replicates: range
+    analyses: tuple = ()
+    questions: tuple = ()
+
+
+def study_of(name):
+    return study(name, **NAMED.get(name, {}))
+
+
+def answers(trial):
+    """A table with a row for each replicate, analysis and question."""
+    design, rows = study_of(trial.name), []
+    with warnings.catch_warnings(action="ignore", category=ba.AnovaWarning):
+        for replicate in trial.replicates:
+            sample = design.simulate(replicate)
+            for analysis in trial.analyses or design.analyses:
+                for name, answer in _asked(design, sample, analysis, replicate, trial.questions):
+                    rows.append((trial.name, replicate, analysis, name, *answer))
+    return pd.DataFrame(
+        rows, columns=["study", "replicate", "analysis", "question", *Answer._fields]
+    )
+
+
+def _asked(design, sample, analysis, seed, questions):
+    try:
+        result = design.fit(analysis, sample.data, seed)
+    except ba.AnovaError as error:
+        yield REFUSED, Answer(1.0, detail=str(error))
+        return
+    for name in questions or QUESTIONS:
+        try:
+            yield name, QUESTIONS[name].ask(design, sample, result)
+        except Unsuited:
+            continue
+        except ba.AnovaError as error:
+            yield REFUSED, Answer(1.0, detail=f"{name}: {error}")
