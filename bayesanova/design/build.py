@@ -133,7 +133,7 @@ def build_design(
         residual_df=rows - _model_rank(terms, layout, rows, notes),
         residual_stratum=residual_stratum,
         layout=layout,
-        readings=variables.readings,
+        readings={name: how for name, how in variables.readings.items() if name != ROW},
         inferred_random=tuple(term.name for term in terms if term.position in inferred),
         notes=(),
         repeated=repeated,

@@ -83,7 +83,10 @@ class Nesting:
     @cached_property
     def terms(self) -> tuple[Term, ...]:
         """The design's terms, and the interactions that empty cells left with no df."""
-        return (*self.design.terms, *(lost for t in self.design.terms for lost in t.absorbed))
+        lost = (term for kept in self.design.terms for term in kept.absorbed)
+        # A factor can itself be left with no df, and then no mean has cells of it.
+        known = set(self.design.factors)
+        return (*self.design.terms, *(t for t in lost if known.issuperset(t.factor_names)))
 
     @cached_property
     def fixed(self) -> list[str]:

@@ -73,6 +73,11 @@ def factorial_contrasts(
     present = whole[:, places]
     # Nesting can rule a cell out, and with it every contrast that needs it.
     kept = np.flatnonzero(np.diff(present.indptr) == np.diff(whole.indptr))
+    if not len(kept):
+        raise AnovaError(
+            f"The factors of '{grid.levels.name}' do not cross, so there are no differences of "
+            "differences. Leave interaction= out."
+        )
     labels = [":".join(parts) for parts in product(*names)]
     return *planned(grid, present[kept], [labels[k] for k in kept]), notes
 

@@ -209,7 +209,7 @@ class _Study:
         ordered = lineage(
             sorted(facets, key=lambda k: (k == RESIDUAL, k not in plan)), self._parents
         )
-        cells: Indicators = self.unit.block
+        cells: Indicators = self.unit.block._replace(values=None)
         counts = {}
         for name in (name for name in ordered if name in facets):
             if name == RESIDUAL:
@@ -235,6 +235,7 @@ class _Study:
             or has_slopes
             or len(self._true({})) > 1
             or not self._scores.are_means
+            or not self.variances.estimate.any()
         ):
             return None
         from bayesanova.engines.likelihood.henderson import Equations

@@ -10,6 +10,7 @@ from bayesanova.arrays import Bools, Floats
 from bayesanova.engines.likelihood.cone import pack
 from bayesanova.engines.likelihood.sampling.kenward_roger import pseudo_inverse
 from bayesanova.engines.likelihood.solution import Solution
+from bayesanova.errors import AnovaError
 from bayesanova.estimates.absorbed import AbsorbedSolution
 from bayesanova.estimates.averages import Averages
 from bayesanova.estimates.combinations import LinearFunctions
@@ -21,6 +22,8 @@ _PARAMETER_STEP = 1e-3
 _NO_COUNTS = 6e-6
 # The share of the way to the end of its range by which a mean may be corrected.
 _MOST_ROOM = 0.99
+# The variance of a larger mean, which goes with its square, could not be held in a float.
+_GREATEST = 1e120
 
 
 class Tangent:
@@ -37,6 +40,11 @@ class Tangent:
         self._in_variances = self._variance_weights()
         step = _STEP * (model.design.observed.values.std() if self.family.has_residual else 1.0)
         below, at, above = (self._at_points(side * step) for side in (-1, 0, 1))
+        if not (np.abs(at) < _GREATEST).all():
+            raise AnovaError(
+                "A mean overflows on the scale of the response, as when a slope is carried to a "
+                "covariate's far outlier. Hold the covariate with at=, or use scale='link'."
+            )
         self.values: Floats = weights @ at
         self._slopes = (above - below) / (2 * step)
         self.rows = means.points.combined(weights @ diags_array(self._slopes, format="csr"))

@@ -124,7 +124,8 @@ def pointwise(model: Model, posterior: Posterior) -> Pointwise:
     with ThreadPoolExecutor(cores()) as pool:
         moments = np.asarray(sum(pool.map(fill, _whole_units(model, _RUN_ENTRIES // count))))
     explained, left = moments[:, 1] / design.n - (moments[:, 0] / design.n) ** 2
-    return Pointwise._make([*by_row, np.maximum(explained, 0) / (explained + left)])
+    total_variance = np.maximum(explained + left, np.finfo(float).tiny)
+    return Pointwise._make([*by_row, np.maximum(explained, 0) / total_variance])
 
 
 def _amounts(model: Model) -> Floats:

@@ -9,6 +9,7 @@ from bayesanova.engines.likelihood.laplace.deviance import Laplace
 from bayesanova.engines.likelihood.search import Point, minimise
 from bayesanova.engines.likelihood.solution import Solution
 from bayesanova.engines.likelihood.spring import with_spring
+from bayesanova.errors import AnovaError
 from bayesanova.linalg.threads import blas_threads_for
 
 _STIFFNESS = 1e3
@@ -87,6 +88,8 @@ class _Profile:
                     known[target] = self._root_of_rise(target) - abs(root)
                 except np.linalg.LinAlgError:
                     known[target] = abs(root)
+                except AnovaError:  # so high a precision is lost in rounding, and is no limit
+                    known[target] = -abs(root)
             return known[target]
 
         inner, stride = self.centre, 1.1 * root * self.step

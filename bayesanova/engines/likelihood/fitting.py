@@ -90,9 +90,15 @@ def _fit_gaussian(matrices: ModelMatrices, restricted: bool) -> Solution:
 
 
 def _fit_laplace(matrices: ModelMatrices, is_plain: bool) -> Solution:
-    if matrices.model.family.is_continuous:
+    family, response = matrices.model.family, matrices.design.observed
+    if family.has_dispersion:
         _require_spare_rows(matrices)
         require_residual_variation(matrices.design)
+    if family.blocks and not response.values.any():
+        raise AnovaError(
+            f"'{response.name}' is 0 in every row, so likelihood can estimate no overdispersion or "
+            "extra zeros. Use family='poisson' alone, or ba.anova."
+        )
     likelihood = Laplace(matrices)
     best = likelihood.maximise()
     if not is_plain:

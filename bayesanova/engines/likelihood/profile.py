@@ -15,6 +15,7 @@ from bayesanova.engines.likelihood.cone import pack, unit_diagonal
 from bayesanova.engines.likelihood.search import Point, minimise
 from bayesanova.engines.likelihood.solution import Solution
 from bayesanova.engines.likelihood.spring import with_spring
+from bayesanova.errors import AnovaError
 from bayesanova.linalg.threads import blas_threads_for
 
 _STIFFNESS = 1e3
@@ -95,9 +96,13 @@ class Profile:
             if self._positive:
                 target = max(target, knot.variance / 20)
             try:
-                knot = self._minimise_near(knot, max(target, 0.0), tolerance / 1000)
-            except np.linalg.LinAlgError:
+                reached, converged = self._minimise_near(knot, max(target, 0.0), tolerance / 1000)
+            except (np.linalg.LinAlgError, AnovaError):  # as when a shape passes its range
                 break
+            # A search that stops short overstates the rise, and so would invent an upper limit.
+            if not converged and outer == np.inf:
+                break
+            knot = reached
         return knot
 
     @property
@@ -115,7 +120,7 @@ class Profile:
         reach = knot.variance + 1 / np.sqrt(knot.curvature)
         return float(knot.variance + reach * np.expm1(np.clip(step / reach, -5.0, 3.0)))
 
-    def _minimise_near(self, near: Knot, target: float, tolerance: float) -> Knot:
+    def _minimise_near(self, near: Knot, target: float, tolerance: float) -> tuple[Knot, bool]:
         objective, weights = self.likelihood.objective, self._weights
         reach = near.variance + 1 / np.sqrt(near.curvature)
         growth = max((reach + target - near.variance) / reach, 0.05)
@@ -137,8 +142,9 @@ class Profile:
         with blas_threads_for(self.likelihood.matrices.pattern.width):
             inside = self.likelihood.restart(near.point)
             start = walled(sprung(near.point)) if inside is None else inside
-            point = walled(minimise(held, start, tolerance=tolerance).point, -1)
-        return self._knot(sprung(point, -1), float(-stiffness * (weights @ point.x - rest_point)))
+            point, converged = minimise(held, start, tolerance=tolerance)
+        slope = float(-stiffness * (weights @ point.x - rest_point))
+        return self._knot(sprung(walled(point, -1), -1), slope), converged
 
     def _knot(self, point: Point, slope: float) -> Knot:
         square, scale = unit_diagonal(point.scoring)
