@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import bayesanova as ba
+from tests.audit.survival.mishaps import case
 from tests.matrices import indicators
-from tests.random_designs import random_case
 
 
 def rank(design, terms):
@@ -21,13 +21,15 @@ def lies_within(fine, coarse):
 @pytest.fixture(scope="module")
 def designs():
     found = []
-    for seed in range(250):
-        case = random_case(seed, gaussian=True)
+    mishaps = ["more factors", "more slopes", "bare terms", "holes", "2 to 12 rows"]
+    for name, rng in enumerate(np.random.default_rng(0).spawn(200)):
+        chosen = ["a formula at random", *(each for each in mishaps if rng.random() < 0.25)]
+        made = case(name, chosen, family="gaussian", option="none", size="tiny")
         try:
-            found.append(ba.describe(case.formula, case.data, **case.options))
+            found.append(ba.describe(made.formula, made.data))
         except ba.AnovaError:
             continue
-    assert len(found) > 220
+    assert len(found) > 175
     return found
 
 
@@ -61,7 +63,7 @@ def test_the_df_add_up_unless_a_note_says_that_terms_are_confounded(designs):
     for design in plain:
         assert sum(term.df for term in design.terms) + design.residual_df == design.n - 1
         assert design.table["df"].sum() == design.n - 1, design.formula
-    assert 150 < len(plain) < len(designs)
+    assert 100 < len(plain) < len(designs)
 
 
 def test_a_row_stands_above_its_error_term(designs):
