@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from bayesanova.engines.gibbs.correlated.guide import Guide
+from tests.audit.generator import study
 
 
 def density(point):
@@ -30,3 +31,16 @@ def test_independent_and_slice_steps_both_keep_the_posterior(adapted, thin):
     logs, other = np.array([at.point for at in path[::thin]]).T
     assert stats.kstest(np.exp(logs), "expon").pvalue > 0.001
     assert stats.kstest(2 * (other + np.exp(logs)), "norm").pvalue > 0.001
+
+
+@pytest.mark.parametrize("name", range(3))
+@pytest.mark.parametrize(
+    ("layout", "covariance"),
+    [("field", "field with a nugget"), ("visits", "ar1 beside intercepts")],
+)
+def test_variances_that_compete_mix_well(layout, covariance, name):
+    """A nugget or an intercept can stand in for the correlated residual, along a bent ridge."""
+    traits = {"size": "small", "family": "gaussian", "fixed": "two factors", "spread": "large"}
+    made = study(name, layout=layout, covariance=covariance, **traits)
+    fit = made.fit("Bayesian", made.simulate().data, draws=300)
+    assert fit.posterior.convergence[0] > 500

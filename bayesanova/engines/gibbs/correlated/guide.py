@@ -12,7 +12,7 @@ Proposals do not depend on the chain, so most of the work for many of them is do
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from itertools import batched
+from itertools import batched, pairwise
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -33,9 +33,12 @@ type Densities = Callable[[Floats], Iterable[Density]]
 _STEP, _BOX = 0.02, 4.0
 # No direction starts wider than this, which is about the width of a prior on the log scale.
 _WIDEST = 1.5
-_ROUNDS, _MOST_PARTS = 6, 6
+# Each round fits the posterior as if its variances were 1 + this / dimensions times as large. A
+# thin arm that the first ones missed would hold a chain for thousands of steps once it got there.
+_INFLATIONS = (10, 10, 1, 1, 1, 1)
+_MOST_PARTS = 6
 # Importance sampling is this efficient once the approximation is good enough; or hopeless.
-_GOOD, _POOR = 0.7, 0.1
+_GOOD, _POOR = 0.65, 0.1
 _SHARE_OF_WHOLE, _SHARE_OF_WIDE, _SHARE_OF_SLICES = 0.2, 0.12, 0.03
 _DRAWN_AT_ONCE, _SLICED_AT_ONCE = 128, 3
 
@@ -154,11 +157,16 @@ class Guide:
         sizes, axes = np.linalg.eigh(hessian / _STEP**2)
         return cls(mode, (axes / np.maximum(np.abs(sizes), _WIDEST**-2)) @ axes.T)
 
-    def adapt(self, rng: Generator, densities: Densities) -> None:
-        """Improve the approximation by rounds of importance sampling, which share their points."""
-        count, used = 40 + 25 * len(self.mode), []
-        points, values = np.empty((0, len(self.mode))), np.empty(0)
-        for _ in range(_ROUNDS):
+    def adapt(self, rng: Generator, densities: Densities, vanishing: int = 0) -> None:
+        """Improve the approximation by rounds of importance sampling, which share their points.
+
+        The first `vanishing` coordinates are log SDs that may fall far, if the last one moves.
+        """
+        size, used = len(self.mode), []
+        count, points, values = 40 + 25 * size, np.empty((0, size)), np.empty(0)
+        inflations = 1 + np.array(_INFLATIONS) / size
+        self._mixture = _scout(inflations[0] * self._mixture.covariances[0], vanishing)
+        for before, inflation in pairwise([inflations[0], *inflations]):
             used.append(self._mixture)
             new = self._mixture.draw(rng, count)
             points = np.vstack([points, new])
@@ -168,12 +176,14 @@ class Guide:
                 return
             own = _weights(np.array(ratios))
             efficiency = float(own.sum() ** 2 / (own @ own) / count)
-            if efficiency > _GOOD and len(used) > 1:
+            if efficiency > _GOOD and before == inflations[-1]:
                 break
-            weights = _weights(values - np.logaddexp.reduce([m.log_density(points) for m in used]))
-            self._mixture = self._mixture.refitted(rng, points, weights)
+            drawn = np.logaddexp.reduce([mixture.log_density(points) for mixture in used])
+            self._mixture = self._mixture.refitted(
+                rng, points, _weights(values / inflation - drawn)
+            )
         self._slices = _SHARE_OF_SLICES if efficiency > _POOR else 1.0
-        self.steps = min(round(1.6 / efficiency) + (len(used) > 3), 5 + len(self.mode) // 10)
+        self.steps = min(round(1.6 / efficiency) + (len(used) > 5), 5 + size // 10)
 
     def positions(self, densities: Densities, z: Floats) -> Iterator[Position]:
         """One for each row of squeezed coordinates. Outside the box there is no density."""
@@ -226,6 +236,15 @@ class Guide:
             yield centre + (z - centre) * math.cos(angle) + other * math.sin(angle)
             low, high = (angle, high) if angle < 0 else (low, angle)
             angle = rng.uniform(low, high)
+
+
+def _scout(covariance: Floats, vanishing: int) -> Mixture:
+    """About the mode, with a part along each arm that the curvature there gives no sign of."""
+    axes = np.eye(len(covariance))
+    arms = axes[:vanishing]
+    spreads = covariance + (arms + axes[-1] / 2)[:, None] * axes
+    parts = Mixture(np.ones(vanishing) / vanishing, -_WIDEST * arms, spreads) if vanishing else None
+    return Mixture.around(0 * axes[0], covariance, parts)
 
 
 def _nothing() -> float:

@@ -21,7 +21,7 @@ from bayesanova.engines.gibbs.correlated.patterns import LAPACK_SIZE, Patterns
 from bayesanova.engines.gibbs.correlated.series import Series, suits_series
 from bayesanova.engines.gibbs.slices import SCALE, UPPER, is_held
 from bayesanova.model import vine
-from bayesanova.model.correlation import Correlated, OneParameter
+from bayesanova.model.correlation import Correlated, Decaying, OneParameter
 from bayesanova.model.covariance import RandomEffectsTerm
 from bayesanova.model.model import Model
 
@@ -69,7 +69,9 @@ class Marginal:
         for part in dense:
             room = _MOST_SLICED_COLUMNS - sum(other.levels for other in sliced)
             is_free = part.size == 1 and not is_fixed[self.row[part.terms[0]]]
-            sliced += [part] * (is_free and part.levels <= min(SMALL_BATCH, room))
+            # A nugget trades its variance with the residual's, so the two must move together.
+            is_small = part.levels <= min(SMALL_BATCH, room) and part.terms[0] is not design.nugget
+            sliced += [part] * (is_free and is_small)
         in_order = [*(part for part in dense if part not in sliced), *sliced]
         self.columns = DenseColumns(model, [t for part in in_order for t in part.terms], self.row)
         unsliced = len(self.columns.rows) - sum(part.levels for part in sliced)
@@ -101,6 +103,10 @@ class Marginal:
         self.shapes = np.array(shapes + [0.0] * len(tied) + [1.0] * has_value)
         self.origin = np.append(np.log(self.middling[self.free]), 0 * self.shapes)
         self.size = len(self.origin)
+        self._noises = np.flatnonzero(self.free >= len(design.batches))
+        self._nugget = np.flatnonzero(self.free == self.row[design.nugget] if design.nugget else [])
+        if len(self._noises):
+            self.origin[self._nugget] = 0.0
 
         width, work = self.columns.width, self.clusters.cost
         entries = width**2 + len(self._scales)
@@ -124,7 +130,26 @@ class Marginal:
         apart = np.linalg.norm(places[j] - places[k], axis=1)
         self._distances, self._lags = np.unique(apart, return_inverse=True)
 
+    def _with_log_sds(self, points: Floats) -> Floats:
+        """Under a decaying correlation, a point has in their place what the data settle best.
+
+        That is the SD of a row given its neighbour, and any nugget's log ratio to the rest of it.
+        The SDs themselves lie along a thin, bent ridge. The change has a Jacobian of one.
+        """
+        structure, noises = self.structure, self._noises
+        if not isinstance(structure, Decaying) or not len(noises):
+            return points
+        near = structure.at(structure.spacing, np.abs(self.values(points[:, -1:])))
+        points = points.copy()
+        if len(self._nugget):
+            points[:, noises] -= np.logaddexp(0, 2 * points[:, self._nugget]) / 2
+            level = points[:, noises].mean(axis=1, keepdims=True)
+            points[:, self._nugget] += level - np.log(self.model.design.size.mean()) / 2
+        points[:, noises] -= np.log(1 + 1e-12 - near**2) / 2
+        return points
+
     def variances(self, points: Floats) -> Variances:
+        points = self._with_log_sds(points)
         sds, count = self.middling[None].repeat(len(points), axis=0), len(self.free)
         if count:
             sds[:, self.free] = 1 / (np.exp(-points[:, :count]) + 1 / self.priors[self.free, UPPER])

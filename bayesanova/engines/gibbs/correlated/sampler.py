@@ -102,7 +102,8 @@ class CorrelatedGibbs:
         if marginal.size:
             self.guide = Guide.at_mode(chain.sites, self.point)
             CorrelatedChain(self, rng, state).warm_up(10)
-            self.guide.adapt(rng, chain.sites)
+            batches = np.count_nonzero(marginal.free < marginal.residual_rows.start)
+            self.guide.adapt(rng, chain.sites, int(batches))
 
     def chain(self, rng: Generator) -> "CorrelatedChain":
         sds = scattered(rng, self.marginal.priors, self.marginal.typical)
