@@ -8,7 +8,7 @@ from scipy import integrate, optimize, stats
 
 import bayesanova as ba
 from bayesanova.cli import main
-from tests.coverage.simulation import crossed, units
+from tests.simulation import crossed, units
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesanova.AnovaWarning")
 

@@ -24,9 +24,12 @@ parser.add_argument("--first", type=int, default=0, help="the number of the firs
 parser.add_argument("--effort", type=float, default=1, help="multiplies the replicates or draws")
 parser.add_argument("--jobs", type=int, default=2)
 parser.add_argument("--sabotage", choices=list(SABOTAGES), help="put a fault in on purpose")
+parser.add_argument("--analysis", action="append", default=[], help="for truth: only this one")
+parser.add_argument("--question", action="append", default=[], help="for truth: only this one")
 options = parser.parse_args()
 names = tuple(range(options.first, options.first + options.studies))
-audit, faults = Audit(names, options.effort, options.jobs, options.sabotage), []
+chosen = tuple(options.analysis), tuple(options.question)
+audit, faults = Audit(names, options.effort, options.jobs, options.sabotage, *chosen), []
 for part in options.parts or PARTS:
     start = time.monotonic()
     outcome = importlib.import_module(f"tests.audit.{part}").run(audit)

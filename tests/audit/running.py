@@ -17,12 +17,17 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Audit:
-    """`names` are those of the generated studies. `effort` multiplies the replicates or draws."""
+    """`names` are those of the generated studies. `effort` multiplies the replicates or draws.
+
+    `analyses` and `questions` narrow the part on truth, and all are taken if they are empty.
+    """
 
     names: tuple
     effort: float = 1.0
     jobs: int = 1
     sabotage: str | None = None
+    analyses: tuple = ()
+    questions: tuple = ()
 
     def map(self, function, items):
         """The results in order. They depend on the items alone, and not on the workers."""

@@ -1,9 +1,44 @@
 """Faults put in on purpose, to show that the audit can fail."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial, wraps
+from unittest import mock
+
+from bayesanova.api.result import Result
+
+
+@contextmanager
+def _altered_estimates(change):
+    """`change` takes a table of means, contrasts or slopes, and gives its new columns."""
+
+    def altered(method):
+        @wraps(method)
+        def call(*arguments, **options):
+            table = method(*arguments, **options)
+            return table.assign(**change(table))
+
+        return call
+
+    with ExitStack() as patches:
+        for name in ("means", "contrasts", "slopes"):
+            patches.enter_context(mock.patch.object(Result, name, altered(getattr(Result, name))))
+        yield
+
+
+def _narrow(table):
+    return {end: 0.85 * table[end] + 0.15 * table["estimate"] for end in ("low", "high")}
+
+
+def _bias(table):
+    error = table.get("se", (table["high"] - table["low"]) / 3.92)
+    return {name: table[name] + error / 3 for name in ("estimate", "low", "high")}
+
 
 # By name, a context manager under which the product is wrong.
-SABOTAGES = {}
+SABOTAGES = {
+    "narrow": partial(_altered_estimates, _narrow),
+    "bias": partial(_altered_estimates, _bias),
+}
 
 
 def sabotaged(name):

@@ -8,7 +8,7 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import linalg, stats
 
 import bayesanova as ba
-from tests.coverage.simulation import crossed
+from tests.simulation import crossed
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesanova.AnovaWarning")
 FORMULA = "y ~ a + (a | s)"

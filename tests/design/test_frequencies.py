@@ -6,8 +6,8 @@ import pytest
 
 import bayesanova as ba
 from bayesanova.cli import main
-from tests.coverage.simulation import crossed
 from tests.noted import code_set
+from tests.simulation import crossed
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesanova.AnovaWarning")
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayesanova as ba
-from tests.coverage.simulation import crossed
+from tests.simulation import crossed
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesanova.AnovaWarning")
 

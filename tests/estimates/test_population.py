@@ -10,7 +10,7 @@ from scipy import optimize, special
 import bayesanova as ba
 from bayesanova.estimates import population
 from bayesanova.estimates.from_likelihood import LikelihoodEstimates
-from tests.coverage.simulation import crossed, units
+from tests.simulation import crossed, units
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesanova.AnovaWarning")
 

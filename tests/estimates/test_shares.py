@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import bayesanova as ba
-from tests.coverage.simulation import crossed, gaussian, units
+from tests.simulation import crossed, gaussian, units
 
 
 def test_with_only_random_rows_a_share_is_the_icc():

@@ -8,8 +8,8 @@ from scipy import special, stats
 import bayesanova as ba
 from bayesanova.api.preparation import prepare
 from bayesanova.design.sparse_levels import half_events
-from tests.coverage.simulation import crossed
 from tests.noted import codes
+from tests.simulation import crossed
 
 
 def fitted(formula, table, family):

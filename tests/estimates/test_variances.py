@@ -11,9 +11,7 @@ from scipy import stats
 
 import bayesanova as ba
 from tests import reference
-from tests.coverage.scenarios.variances import SCENARIOS
-from tests.coverage.simulation import crossed, gaussian, units
-from tests.coverage.study import rates
+from tests.simulation import crossed, gaussian, units
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesanova.AnovaWarning")
 frequentist = pytest.mark.parametrize("analysis", [ba.classical_anova, ba.mixed_model])
@@ -187,11 +185,6 @@ def test_random_slopes_count_at_the_mean_of_their_covariate():
 def test_a_logged_response_has_a_lognormal_cv():
     table = ba.mixed_model("log(y) ~ (1 | target)", RATINGS).precision()
     assert_allclose(table["cv"], 100 * np.sqrt(np.expm1(table["estimate"] ** 2)))
-
-
-def test_intervals_hold_their_level_with_three_operators():
-    found = rates(SCENARIOS["Gauge: 3 operators"], "Classical", 60)
-    assert min(rate.coverage for rate in found.values()) >= 0.88
 
 
 def test_the_d_study_draws_the_table():

@@ -8,7 +8,7 @@ from scipy import stats
 import bayesanova as ba
 from bayesanova.api.preparation import prepare
 from bayesanova.model.model import specify
-from tests.coverage.simulation import crossed, units
+from tests.simulation import crossed, units
 
 ENDS = np.array([0.025, 0.5, 0.975])
 

@@ -8,7 +8,7 @@ from scipy.linalg import null_space
 import bayesanova as ba
 from bayesanova.model.model import Model
 from bayesanova.posterior.finite import FiniteSds
-from tests.coverage.simulation import crossed
+from tests.simulation import crossed
 
 FORMULAS = [
     "y ~ a * b * c",

@@ -1,6 +1,7 @@
 """The generator of studies. A new feature joins by one entry in one of its axes.
 
-An entry is a weight and a function that adds to a `Study`, or that finds it `Unsuited`.
+An entry is a weight and a function that adds to a `Study`, or that finds it `Unsuited`. One of
+weight 0 is used only where it is asked for by name.
 """
 
 from functools import cache
@@ -59,8 +60,8 @@ def _in_turn(axis, *keys):
 
     Each draws its own waiting time, so a new entry changes only the studies that come to have it.
     """
-    entries = AXES[axis]
-    return sorted(entries, key=lambda e: stream(*keys, axis, e).exponential() / entries[e][0])
+    weights = {entry: weight for entry, (weight, _) in AXES[axis].items() if weight}
+    return sorted(weights, key=lambda e: stream(*keys, axis, e).exponential() / weights[e])
 
 
 def _add_first_that_suits(made, axis, order):
@@ -83,5 +84,5 @@ def _is_worth_running(made):
     groups = [batch.group for batch in made.batches if batch.row != ".row"]
     random = max((codes(table, *group).max() + 1 for group in groups), default=0)
     least = max(fixed, random) + 4
-    least = max(least, 24, 2 * fixed) if made.traits["family"] == "0/1" else least
+    least = max(least, 24, 2 * fixed - 2) if made.traits["family"] == "0/1" else least
     return bool(made.fixed or made.batches) and least <= len(table) <= MOST_ROWS

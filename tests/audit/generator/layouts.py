@@ -33,6 +33,11 @@ FIXED = {
     "factor and covariate": (1.5, _fixed("a I(x)", a=_FEW)),
     "separate slopes": (1, _fixed("a I(x) a:I(x)", a=_FEW)),
     "curve": (0.5, _fixed("a I(x) I(x^2)", a=_TWO_OR_THREE)),
+    "many levels": (0, _fixed("a", a=_MANY)),
+    "two in each of many sets": (
+        0,
+        _fixed("a b", a=[(2, 2)] * 3, b=[(20, 20), (30, 30), (40, 40)]),
+    ),
 }
 
 
@@ -61,6 +66,10 @@ def _replicates(study, *ranges):
 
 def _independent(study):
     _lay_out(study, crossed(**study.factors, rep=_replicates(study, (2, 4), (4, 7), (8, 15))))
+
+
+def _unreplicated(study):
+    _lay_out(study, crossed(**study.factors))
 
 
 def _blocks(study):
@@ -184,6 +193,7 @@ LAYOUTS = {
     "independent slopes": (2, _slopes("||", 0.0)),
     "factor slopes": (1.5, _factor_slopes),
     "field": (3, _field),
+    "one row a cell": (0, _unreplicated),
 }
 
 

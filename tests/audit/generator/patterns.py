@@ -50,12 +50,19 @@ def _huge_beside_small(study):
         study.cells = study.cells + study.unit * _falling(study, "a")
 
 
+def _steep(study):
+    """Under a link, most rows are then at one end of the scale or the other."""
+    needs(study.has_covariate)
+    study.slopes = 8 * study.unit
+
+
 PATTERNS = {
     "null": (3, lambda study: None),
     "one level apart": (2, _one_apart),
     "one cell apart": (2, _one_cell_apart),
     "trend": (2, _trend),
     "huge beside small": (2, _huge_beside_small),
+    "steep": (0, _steep),
 }
 
 

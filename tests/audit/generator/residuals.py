@@ -51,6 +51,19 @@ def _in_a_field(has_nugget):
     return add
 
 
+def _close_times(study):
+    """The rows are independent, and one is recorded a second after another."""
+    _over_visits("sp_exp(day | id)", np.zeros_like)(study)
+    study.table.loc[1, "day"] = study.table.loc[0, "day"] + 1 / 86_400
+
+
+def _no_sphericity(study):
+    """The first visit is erratic, which the classical analysis must allow for unasked."""
+    needs(study.traits["layout"] == "visits" and study.factors.get("b", 0) > 2)
+    study.noise = lambda table: np.where(place(table, "b") == 0, 4, 1)
+    study.analyses = ("Classical",)
+
+
 def _decaying(gaps):
     return 0.6**gaps
 
@@ -69,6 +82,8 @@ COVARIANCES = {
     "sp_exp": (3, _over_visits("sp_exp(day | id)", _decaying, range=-30 / np.log(0.6))),
     "field": (2, _in_a_field(has_nugget=False)),
     "field with a nugget": (1, _in_a_field(has_nugget=True)),
+    "close times": (0, _close_times),
+    "no sphericity": (0, _no_sphericity),
 }
 
 

@@ -1,0 +1,78 @@
+"""Truth: how often default intervals, tests, letters, warnings and verdicts are wrong.
+
+Calibration draws the truth from the prior, so it cannot see a prior that misleads. Here each study
+fixes its effects and SDs, and only the units and the noise are simulated afresh.
+"""
+
+from collections import Counter
+
+import pandas as pd
+
+from tests.audit.running import Outcome
+from tests.audit.truth.cells import NOMINAL, cells
+from tests.audit.truth.named import NAMED
+from tests.audit.truth.tables import measured
+from tests.audit.truth.trials import Trial, answers, study_of
+
+SCREENED, SCREENED_IF_NAMED = 5, 40
+# In each round, the most suspect cells get fresh replicates: how many cells, and how many each.
+ROUNDS = ((36, 50), (10, 300))
+# One fault makes many overlapping cells suspect, which must not crowd out the others.
+_MOST_ALIKE = 3
+_MOST_AT_ONCE = 50
+
+
+def run(audit):
+    screen = pd.concat(audit.map(answers, _screening_trials(audit)), ignore_index=True)
+    screened = cells(screen)
+    suspects, examined = screened, {}
+    for number, (most, replicates) in enumerate(ROUNDS, 1):
+        suspects = _most_suspect(suspects, most)
+        suspects = _with_more(audit, suspects, round(audit.effort * replicates), 10_000 * number)
+        examined |= {str(cell): cell for cell in suspects}
+    judged = ({str(cell): cell for cell in screened} | examined).values()
+    faults = [
+        f"{cell}: {cell.rate:.1%} wrong in {len(cell.answers)}" for cell in judged if cell.misses
+    ]
+    faults += [f"{cell}: biased by {cell.bias:.2f} SE" for cell in judged if cell.is_biased]
+    return Outcome(measured(screen, screened, list(examined.values())), faults)
+
+
+def _screening_trials(audit):
+    asked = dict.fromkeys(audit.names, (SCREENED, audit.questions))
+    for name, named in NAMED.items():
+        if questions := [q for q in named.questions if q in (audit.questions or named.questions)]:
+            asked[name] = SCREENED_IF_NAMED, tuple(questions)
+    for name, (replicates, questions) in reversed(asked.items()):
+        suited = study_of(name).analyses
+        if analyses := tuple(each for each in suited if each in (audit.analyses or suited)):
+            yield Trial(name, range(max(1, round(audit.effort * replicates))), analyses, questions)
+
+
+def _most_suspect(candidates, most):
+    chosen, alike = [], Counter()
+    for cell in sorted((c for c in candidates if c.is_suspect), key=lambda c: c.chance(NOMINAL)):
+        alike[cell.analysis, cell.question] += 1
+        if alike[cell.analysis, cell.question] <= _MOST_ALIKE:
+            chosen.append(cell)
+    return chosen[:most]
+
+
+def _with_more(audit, suspects, replicates, first):
+    """The cells with further replicates, numbered from `first` and shared among their studies."""
+    trials = [list(_trials(cell, replicates, first)) for cell in suspects]
+    found = iter(audit.map(answers, [trial for some in trials for trial in some]))
+    grown = []
+    for cell, some in zip(suspects, trials, strict=True):
+        rows = pd.concat([cell.answers, *(next(found) for _ in some)], ignore_index=True)
+        grown.append(cell._replace(answers=rows[rows["question"] == cell.question]))
+    return grown
+
+
+def _trials(cell, replicates, first):
+    names = cell.answers["study"].unique().tolist()
+    end = first + -(-replicates // len(names))
+    for name in names:
+        for start in range(first, end, _MOST_AT_ONCE):
+            numbers = range(start, min(end, start + _MOST_AT_ONCE))
+            yield Trial(name, numbers, (cell.analysis,), (cell.question,))

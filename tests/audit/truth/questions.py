@@ -1,6 +1,7 @@
 """What a user asks of a result with default settings, and how far each answer is right."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from tests.audit.truth import values
 from tests.audit.verdicts import verdicts
 
 # Warnings that state a fact about the data or the fit, and so are not false on a true model.
-FACTS = {"separation", "not-estimable", "pairs-after-f", "check-prior"}
+FACTS = {"confounded", "separation", "not-estimable", "pairs-after-f", "check-prior"}
 _PREDICTED_ROWS = 6
 
 
@@ -67,6 +68,12 @@ def _intervals(table, truth, columns=("estimate", "low", "high"), families=None)
     return Answer(is_wrong[is_given].mean(), error, width)
 
 
+@lru_cache(maxsize=8)
+def _once(result, method, *arguments, **options):
+    """An answer that several questions read."""
+    return getattr(result, method)(*arguments, **options)
+
+
 def _scale(study):
     return "score" if study.family.name == "ordinal" else "response"
 
@@ -75,7 +82,7 @@ def _scale(study):
 def _pairs(study, sample, result):
     needs(study.factors)
     truth = values.pairs(values.link_means(study, sample.data, ["a"]))
-    return _intervals(result.contrasts("a"), truth, families=1)
+    return _intervals(_once(result, "contrasts", "a"), truth, families=1)
 
 
 @question("pairs within levels")
@@ -115,7 +122,7 @@ def _difference_of_means(study, sample, result):
 @question("means", is_centred=True)
 def _means(study, sample, result):
     factors = list(study.factors)[:1]
-    table = result.means(":".join(factors) or "Intercept", scale=_scale(study))
+    table = _once(result, "means", ":".join(factors) or "Intercept", scale=_scale(study))
     return _intervals(table, values.response_means(study, sample.data, factors))
 
 
@@ -198,7 +205,7 @@ def _sigmas(study, result, are_residuals):
         truth = truth.drop("g")
     needs(len(truth))
     if isinstance(result, ba.MixedModel):
-        return _intervals(result.intervals().reindex(truth.index), truth)
+        return _intervals(_once(result, "intervals").reindex(truth.index), truth)
     columns = ("sigma", "sigma_low", "sigma_high")
     return _intervals(result.summary().reindex(truth.index), truth, columns)
 
@@ -286,7 +293,7 @@ def _letters(study, sample, result):
     gaps = values.pairs(values.link_means(study, sample.data, ["a"]))
     is_equal = np.abs(gaps) < 1e-6 * study.unit
     needs(is_equal.any())
-    letters = result.means("a", scale=_scale(study))["letters"].fillna("")
+    letters = _once(result, "means", "a", scale=_scale(study))["letters"].fillna("")
     are_apart = [
         bool(one and other) and set(one).isdisjoint(other)
         for k, one in enumerate(letters)
@@ -330,7 +337,10 @@ def _alarms(codes):
 
 @question("warnings", aim=0.05)
 def _warnings(study, sample, result):
-    notes = [*result.notes, *(result.contrasts("a").attrs["notes"] if study.factors else ())]
+    notes = [
+        *result.notes,
+        *(_once(result, "contrasts", "a").attrs["notes"] if study.factors else ()),
+    ]
     return _alarms(note.code for note in notes if note.serious)
 
 

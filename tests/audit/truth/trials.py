@@ -24,7 +24,7 @@ class Trial(NamedTuple):
 
 
 def study_of(name):
-    return study(name, **NAMED.get(name, {}))
+    return study(name, **(NAMED[name].traits if name in NAMED else {}))
 
 
 def answers(trial):

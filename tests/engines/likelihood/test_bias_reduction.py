@@ -7,7 +7,7 @@ from scipy import optimize, special, stats
 
 import bayesanova as ba
 from bayesanova.engines.likelihood.laplace.bias import adjustment
-from tests.coverage.simulation import crossed
+from tests.simulation import crossed
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesanova.AnovaWarning")
 
