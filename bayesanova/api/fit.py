@@ -17,6 +17,7 @@ from bayesanova.errors import AnovaError
 from bayesanova.model.close_times import close_time_notes
 from bayesanova.model.model import Model
 from bayesanova.posterior.draws import Posterior, prior_notes, sampling_notes
+from bayesanova.posterior.finite import TermSds
 from bayesanova.tables.frame import tabular
 from bayesanova.tables.sections import Section
 
@@ -80,15 +81,17 @@ class Fit(WithResidualCovariance, WithRandomCovariance):
 
     @cached_property
     def unpooled_estimates(self) -> PosteriorEstimates:
-        """The draws with the fixed batches' SDs held wide, made on first use from the seed.
+        """The draws with the fixed terms unpooled, which are behind every default estimate."""
+        from bayesanova.estimates.unpooled import unpooled
 
-        Draws from elsewhere may be of an extended model, which cannot be sampled again here.
-        """
-        from bayesanova.estimates.unpooled import UnpooledEstimates, differ_when_unpooled
+        return unpooled(self.estimates)
 
-        if self.posterior.sampler == "external" or not differ_when_unpooled(self.model):
-            return self.estimates
-        return UnpooledEstimates(self.model, self.posterior)
+    def _slopes(self, prob: float = 0.95) -> Floats | None:
+        """Rows × `summary.SLOPE_COLUMNS`, if there are covariates."""
+        if not self.design.covariate_terms:
+            return None
+        terms = TermSds(self.model.design)
+        return summary.slope_numbers(terms, self.unpooled_estimates.for_slopes(terms), prob)
 
     def _estimates_for(self, pooled: bool) -> PosteriorEstimates:
         return self.estimates if pooled else self.unpooled_estimates
@@ -145,14 +148,15 @@ class Fit(WithResidualCovariance, WithRandomCovariance):
         s is the SD of a row's effects as the classical table defines them, so a main effect's is
         that of its marginal means. `finite="projected"` measures a row apart from its
         interactions, and `"plain"` takes the raw coefficients; `s_marginal` keeps the default.
-        A covariate's s has no sign, so a model with any also has the columns of `slope`.
+        A covariate's s has no sign, so a model with any also has the columns of `slope`. Like
+        `slopes`, those leave the fixed terms unpooled.
 
         >>> import bayesanova as ba
         >>> fit = ba.anova("breaks ~ wool * tension", ba.datasets.load("warpbreaks"), seed=1)
         >>> fit.summary(prob=0.9)["df"].tolist()
         [1, 2, 2, 48]
         """
-        return summary.summary_table(self.model, self.posterior, finite, prob)
+        return summary.summary_table(self.model, self.posterior, finite, prob, self._slopes(prob))
 
     @tabular
     def cross_check(self) -> pd.DataFrame:
@@ -308,7 +312,7 @@ class Fit(WithResidualCovariance, WithRandomCovariance):
 
     def table_sections(self, finite: str = "marginal") -> list[Section]:
         """The printed table with the lines that explain it."""
-        return summary.table_sections(self.model, self.posterior, finite)
+        return summary.table_sections(self.model, self.posterior, finite, self._slopes())
 
     def sections(self, finite: str = "marginal") -> list[Section]:
         return [

@@ -11,7 +11,7 @@ from bayesanova.arrays import Floats
 from bayesanova.design.design import Design
 from bayesanova.errors import LimitError, listed
 from bayesanova.estimates.scales import interval_points
-from bayesanova.estimates.weights import allowing_for_weights, has_uncertain_weights
+from bayesanova.estimates.weights import has_uncertain_weights
 from bayesanova.linalg.rank import rank
 from bayesanova.model.model import Model
 from bayesanova.model.parameters import CONTRAST_SD, CORRELATION
@@ -27,17 +27,15 @@ SUMMARY_COLUMNS = (
 SLOPE_COLUMNS = ("slope", "slope_low", "slope_high")
 
 
-def summary_table(model: Model, posterior: Posterior, finite: str, prob: float) -> pd.DataFrame:
+def summary_table(
+    model: Model, posterior: Posterior, finite: str, prob: float, slopes: Floats | None = None
+) -> pd.DataFrame:
     design = model.design
     columns: dict[str, Any] = dict(zip(("levels", "df"), row_sizes(design).T, strict=True))
     columns |= zip(SUMMARY_COLUMNS, summary_numbers(posterior, finite, prob).T, strict=True)
-    if design.covariate_terms:
-        columns |= zip(SLOPE_COLUMNS, _slopes(model, posterior, prob).T, strict=True)
+    if slopes is not None:
+        columns |= zip(SLOPE_COLUMNS, slopes.T, strict=True)
     return pd.DataFrame(columns, pd.Index(design.row_names, name="source"))
-
-
-def _slopes(model: Model, posterior: Posterior, prob: float) -> Floats:
-    return slope_numbers(TermSds(model.design), allowing_for_weights(model, posterior), prob)
 
 
 def slope_numbers(terms: TermSds, posterior: Posterior, prob: float) -> Floats:
@@ -78,7 +76,9 @@ def _df_by_level(design: Design) -> list[int]:
     return list(own + np.diff(shared, prepend=0))
 
 
-def table_sections(model: Model, posterior: Posterior, finite: str) -> list[Section]:
+def table_sections(
+    model: Model, posterior: Posterior, finite: str, slopes: Floats | None
+) -> list[Section]:
     """The table of s and sigma as medians with intervals, and the lines that explain it."""
     design = model.design
 
@@ -94,9 +94,11 @@ def table_sections(model: Model, posterior: Posterior, finite: str) -> list[Sect
         "Medians [95% intervals]. s is the SD of the levels at hand, and sigma that of the "
         "population they come from."
     ]
-    if design.covariate_terms:
-        columns["slope"] = intervals(_slopes(model, posterior, 0.95).tolist())
+    if slopes is not None:
+        columns["slope"] = intervals(slopes.tolist())
         lines[0] += " A covariate's s is its slope without the sign."
+        if model.prior.unpools_slopes and any(not term.random for term in design.batches):
+            lines[0] += " They can differ, as s pools the fixed terms and the slope does not."
         if has_uncertain_weights(model):
             lines[0] += " Only the slope's interval allows for the error in the rows' weights."
     if not model.family.has_residual:

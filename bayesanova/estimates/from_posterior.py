@@ -27,6 +27,7 @@ from bayesanova.model.covariance import RandomEffectsTerm
 from bayesanova.model.model import Model
 from bayesanova.notes import Note
 from bayesanova.posterior.draws import Posterior
+from bayesanova.posterior.finite import TermSds
 
 _DISTINCT_NORMALS = 256
 # Transposing draws × coefficients is quick only in pieces that fit the processor's cache.
@@ -68,6 +69,10 @@ class PosteriorEstimates(Estimates):
     def icc(self, prob: float = 0.95) -> pd.DataFrame:
         """Each random batch's share of the random variance."""
         return shares.icc(self.model, self.posterior, prob)
+
+    def for_slopes(self, terms: TermSds) -> Posterior:
+        """The draws from which the table of s and σ takes its signed slopes."""
+        return self.posterior
 
     @cached_property
     def _sigma(self) -> Floats:

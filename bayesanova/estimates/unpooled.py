@@ -28,6 +28,7 @@ from bayesanova.estimates.combinations import LinearFunctions
 from bayesanova.estimates.from_posterior import PosteriorEstimates
 from bayesanova.estimates.weights import allowing_for_weights, has_uncertain_weights
 from bayesanova.linalg.indicators import constant, sparse, times_all
+from bayesanova.linalg.span import residuals_on
 from bayesanova.linalg.threads import blas_threads_for
 from bayesanova.model.families.base import Family
 from bayesanova.model.model import JointPrior, Model
@@ -43,12 +44,16 @@ from bayesanova.model.priors import (
 from bayesanova.notes import Note
 from bayesanova.posterior.diagnostics import ess_and_rhat
 from bayesanova.posterior.draws import ESS_WANTED, Posterior
+from bayesanova.posterior.finite import TermSds
 
 # A held SD, in SDs of the response. It shrinks an effect by (SE / SD)², a millionth at most.
 _WIDE = 1e3
 # On a link scale, where effects seldom pass 10 and a wider SD would only slow the sampler.
 _WIDE_ON_LINK = 20.0
 _ALLOCATION_SD = 2.5
+# Where the fixed batches explain less of a covariate, pooling them moves its slope by under a
+# quarter of a standard error.
+_CONFOUNDED = 0.05
 _MOST_WATCHED = 6
 _MOST_GROWTH = 16
 _FEWEST_DRAWS = 1400
@@ -79,10 +84,36 @@ def free_slopes(model: Model) -> tuple[Term, ...]:
     return tuple(t for t in model.design.covariate_terms if t.name not in model.prior.named)
 
 
-def differ_when_unpooled(model: Model) -> bool:
-    """Whether the estimates may need a posterior of their own."""
+def unpooled(pooled: PosteriorEstimates) -> PosteriorEstimates:
+    """The estimates with the fixed batches' SDs held wide, sampled on first use from the seed.
+
+    Draws from elsewhere may be of an extended model, which cannot be sampled again here.
+    """
+    model, posterior = pooled.model, pooled.posterior
     has_events = free_slopes(model) and not model.family.is_continuous
-    return bool(held_batches(model) or has_events or has_uncertain_weights(model))
+    differ = held_batches(model) or has_events or has_uncertain_weights(model)
+    return (
+        UnpooledEstimates(model, posterior)
+        if differ and posterior.sampler != "external"
+        else pooled
+    )
+
+
+def pooling_moves_slopes(model: Model) -> bool:
+    """Whether the hierarchical model's slopes can be far from the unpooled ones.
+
+    What a batch loses by shrinking goes to the covariates that are confounded with it.
+    """
+    held, size = held_batches(model), model.design.size
+    if not model.family.is_continuous or any(term.covariates for term in held):
+        return True
+
+    def is_confounded(term: Term) -> bool:
+        x = term.centred_block.multipliers
+        whole, left = (residuals_on(on, x, size) for on in ([], [t.block for t in held]))
+        return bool(size @ left**2 < (1 - _CONFOUNDED) * (size @ whole**2))
+
+    return bool(held) and any(map(is_confounded, model.design.covariate_terms))
 
 
 class UnpooledEstimates(PosteriorEstimates):
@@ -106,6 +137,14 @@ class UnpooledEstimates(PosteriorEstimates):
             other = UnpooledEstimates(self.model, self._hierarchical, sparse)
             other._by_sparse, self._by_sparse[sparse] = self._by_sparse, other
         return self._by_sparse[sparse]
+
+    def for_slopes(self, terms: TermSds) -> Posterior:
+        """Those of `slopes`, unless the fit's own do as well or only they can give a slope."""
+        if self.model.prior.unpools_slopes and pooling_moves_slopes(self.model):
+            moves, scales = map(terms.slopes, self._null_direction) if self.held else (0, 0)
+            if not np.any(np.abs(moves) > 1e-7 * np.abs(scales)):
+                return self.about(()).posterior
+        return allowing_for_weights(self.model, self._hierarchical)
 
     @cached_property
     def _information(self) -> Floats:

@@ -50,7 +50,9 @@ class JointPrior:
     slopes:          the prior of each entry of g. Covariates with a prior from the user keep their
                      own units; the rest are made uncorrelated and of unit SD.
     named:           the rows that have the user's prior, which governs their estimates too.
-    stretch:         how much wider the terms make an ordinal response's gaps between thresholds.
+    stretch:         how much wider the terms make an ordinal response's gaps between thresholds,
+                     or the weights make the spread of a Gamma or beta row of weight 1.
+    unpools_slopes:  whether the table's signed slopes are unpooled. Older saved fits' were not.
     """
 
     location: float
@@ -62,6 +64,7 @@ class JointPrior:
     basis: Floats
     named: frozenset[str] = frozenset()
     stretch: float = 1.0
+    unpools_slopes: bool = False
 
     @property
     def normals(self) -> list[Normal]:
@@ -230,6 +233,7 @@ def specify(design: Design, priors: Priors = None) -> Model:
         basis,
         frozenset(chosen),
         stretch,
+        unpools_slopes=True,
     )
     return Model(design, prior)
 
