@@ -79,6 +79,9 @@ def _on_link(design: Design, family: Family, rough: RoughAnova, location: float)
             sds[term.name] = _log_flat(term, rough, min(ceiling, _LINK_CEILING * scale))
         else:
             sds[term.name] = _log_flat(term, rough, _LINK_CEILING * scale)
+    if family.is_continuous:
+        # The spread's prior is for a row of average weight, so the weights' units play no part.
+        stretch = float(design.size.mean()) ** 0.5
     return Defaults(location, scale, _LINK_INTERCEPT * scale, _LINK_SLOPE * scale, sds, stretch)
 
 

@@ -5,6 +5,7 @@ The random rows are measured after the fixed terms are fitted, so they ignore th
 
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
@@ -31,6 +32,7 @@ class RoughAnova:
         if self.unexplained <= _ROUNDING * self.explained:
             self.unexplained = self.explained
         self._residuals = residuals
+        self._is_even = design.is_balanced and not np.ptp(self.weights)
         random = [term for term in design.batches if term.random]
         self._squares, self._left = self._sweep(random, residuals)
         if random and not design.is_balanced:
@@ -53,7 +55,7 @@ class RoughAnova:
         """The residual mean square or, failing that, the finest batch's. Counts have at least 1."""
         if not self._family.is_continuous:
             return max(self.residual_square or 1.0, 1.0)
-        finest = max(self._squares, key=lambda term: term.levels, default=None)
+        finest = max(self._squares, key=lambda t: (t.levels, self._squares[t]), default=None)
         nearest = self._unless_rounding(self._squares[finest]) if finest else None
         whole = (self.unexplained or 1.0) ** 2 * float(self.weights.mean())
         return self.residual_square or nearest or whole
@@ -93,14 +95,29 @@ class RoughAnova:
         return float(square) if square > least else None
 
     def _sweep(self, batches: list[Term], values: Floats) -> tuple[dict[Term, float], Floats]:
-        """Take out each batch's level means, coarsest first: its mean square, and what is left."""
-        squares = {}
-        for term in sorted(batches, key=lambda term: (term.levels, bool(term.covariates))):
+        """Take out each batch's level means, coarsest first: its mean square, and what is left.
+
+        Among equals the strongest goes first. In an unbalanced design it would otherwise leak into
+        the rest, by an amount that the order of the formula chose.
+        """
+
+        def depth(term: Term) -> tuple[bool, int]:
+            return bool(term.covariates), len(term.within)
+
+        def measured(term: Term) -> tuple[float, Floats]:
             block = term.centred_block
             sums = block.sums(self.weights * values)
             means = sums / np.maximum(block.sums(self.weights * block.multipliers), 1e-300)
-            squares[term] = float(sums @ means) / max(term.df, 1)
-            values = values - block.times(means)
+            return float(sums @ means) / max(term.df, 1), means
+
+        squares = {}
+        for _, group in groupby(sorted(batches, key=depth), depth):
+            equals = list(group)
+            if len(equals) > 1 and not self._is_even:
+                equals.sort(key=lambda term: -measured(term)[0])
+            for term in equals:
+                squares[term], means = measured(term)
+                values = values - term.centred_block.times(means)
         return squares, values
 
 

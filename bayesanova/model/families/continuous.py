@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.random import Generator
@@ -121,7 +123,18 @@ class StudentT(Additive):
         return partial(pm.StudentT, nu=params[0], mu=eta, sigma=sd * size**-0.5)
 
 
-class Gamma(LogLinear):
+class Precise(Family):
+    """Its one parameter is the precision of a row of weight 1."""
+
+    def stretched(self, factor: float) -> Self:
+        other, (precision,) = copy(self), self.parameters
+        assert isinstance(precision, Parameter)
+        start = precision.start / factor**2
+        other.parameters = (replace(precision, rate=precision.rate / factor, start=start),)
+        return self if factor == 1 else other
+
+
+class Gamma(Precise, LogLinear):
     name = title = "gamma"
     is_continuous = True
     # Exponential(1) on the coefficient of variation, 1/√shape.
@@ -175,7 +188,7 @@ def _beta_shapes(eta: Any, size: Any, params: Any) -> tuple[Any, Any]:
     return odds * second, second
 
 
-class Beta(Family):
+class Beta(Precise):
     """Beta regression (Ferrari and Cribari-Neto 2004). A weight multiplies the precision, phi."""
 
     name = title = "beta"
