@@ -78,7 +78,7 @@ def read_new_rows(design: Design, data: Any, new_levels: bool, observation: bool
         raise AnovaError("The table to predict has no row with every predictor. Fill in the gaps.")
 
     reader = _Reader(table, kept)
-    factors = {name: reader.matched(factor, new_levels) for name, factor in read.items()}
+    factors = {k: reader.matched(factor, new_levels or k == ROW) for k, factor in read.items()}
     for name, factor in design.factors.items():
         if factor.made_from:
             factors[name] = _merged(factor, read[factor.made_from], factors[factor.made_from])
@@ -88,7 +88,7 @@ def read_new_rows(design: Design, data: Any, new_levels: bool, observation: bool
         if term.varying:
             blocks |= reader.contrasts(term, factors, new_levels)
         # A unit's contrasts also give its effect in a condition that it never met.
-        may_be_new = new_levels or bool(term.varying)
+        may_be_new = new_levels or bool(term.varying) or ROW in term.factor_names
         block = reader.levels(term, factors, may_be_new) if term.factors else constant(reader.count)
         columns = [values[covariate.name] for covariate in term.covariates]
         blocks[term.name] = block._replace(values=reduce(np.multiply, columns) if columns else None)

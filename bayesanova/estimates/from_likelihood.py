@@ -188,9 +188,6 @@ class LikelihoodEstimates(Estimates):
                 weights = [rows.unseen_weights(term.name) for term in terms]
                 for (i, j), entry in np.ndenumerate(covariance):
                     variance += entry * (weights[i] * weights[j]).sum(axis=1)
-        if self.design.repeated is not None:
-            # A long range can leave a mean a sliver of a df, and so limits of 1e15.
-            df = np.maximum(df, 1.0)
         return _Moments(estimate, np.sqrt(variance), df).without(self._lacking(rows))
 
     def _tangent(self, rows: Averages) -> Tangent:

@@ -146,7 +146,7 @@ class PosteriorVariances(Variances):
         design = model.design
         self.model, self.batches = model, batches
         sds = posterior.finite["marginal"] if finite else posterior.sigma
-        draws = sds.reshape(-1, len(design.row_names)).T ** 2
+        draws = sds.reshape(sds.shape[0] * sds.shape[1], len(design.row_names)).T ** 2
         squares = dict(zip(design.row_names, draws, strict=True))
         params = np.concatenate(posterior.stacked(model.family.blocks)).T
         noise, self.latent = noise_variance(model, squares, params)
@@ -266,7 +266,10 @@ def by_moments(analysis: Analysis, batches: tuple[Term, ...]) -> Variances:
     if not weights.any(axis=1).all():
         raise _inseparable(batches)
     estimate = np.maximum(weights @ means, 0.0)
-    return PivotalVariances(Model(design), batches, estimate, (weights, means, df))
+    # Each place has its own pivots, so the order of the terms must not choose it.
+    order = np.lexsort((means, df))
+    squares = weights[:, order], means[order], df[order]
+    return PivotalVariances(Model(design), batches, estimate, squares)
 
 
 def by_likelihood(solution: Solution, batches: tuple[Term, ...]) -> Variances:
@@ -297,8 +300,8 @@ def by_likelihood(solution: Solution, batches: tuple[Term, ...]) -> Variances:
 
 def _latent_df(solution: Solution) -> float:
     """The df of a χ² as uncertain as the latent variance is through the family's parameters."""
-    errors = np.sqrt(solution.params_covariance.diagonal())
-    steps = np.where(solution.sampling.family.run_off, 0.0, errors) * _STEP
+    # A reference level with no extra zeros makes every coefficient run off, but not their sums.
+    steps = np.sqrt(solution.params_covariance.diagonal()) * _STEP
     centre, *moved = (
         np.log(noise_variance(solution.model, {}, solution.params + step)[0])
         for step in (0.0, *np.diag(steps))

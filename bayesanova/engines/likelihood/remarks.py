@@ -123,9 +123,14 @@ def _separation(solution: Solution) -> Iterator[Note]:
             "infinite and their Wald tests mean nothing. Use ba.compare or ba.anova.",
             serious=True,
         )
-    extreme = [
-        t.name for t in solution.random if solution.variances[t.name] * t.unit**2 > _EXTREME_SD**2
-    ]
+    # The search's variances are of centred columns, so a covariate's zero plays no part.
+    cone, x = solution.matrices.cone, solution.point.x
+    extreme = dict.fromkeys(
+        term.row
+        for k, bar in enumerate(solution.matrices.bars)
+        for term, variance in zip(bar.terms, cone.matrix(x, k).diagonal(), strict=True)
+        if variance > _EXTREME_SD**2
+    )
     if extreme:
         yield Note(
             "extreme-variance",

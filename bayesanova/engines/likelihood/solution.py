@@ -327,7 +327,9 @@ class Solution:
             values, covariance = own @ self._own, covariance - self.sampling.plain
             variances = (self._spread / unit) ** 2 * self.point.equations.quadratic_forms(own)
         forms = partial(quadratic_forms, fixed)
-        return self._assembled(values, variances + forms(covariance), forms, estimable)
+        # A Laplace fit's whole Hessian can give less than `plain`, by more than a prediction has.
+        variances += np.maximum(forms(covariance), 0.0)
+        return self._assembled(values, variances, forms, estimable)
 
     def _assembled(
         self, values: Floats, variances: Floats, forms: Forms, estimable: Bools

@@ -83,7 +83,9 @@ def _covariance(laplace: Laplace, point: Point, held: Floats) -> Floats:
         return conditional
     affordable = 3 * matrices.seconds * matrices.fixed.rank < _HESSIAN_SECONDS
     gradient = laplace.polished(point)
-    for k in np.flatnonzero(free[: None if affordable else first]):
+    # A mode is found to a share of its distance from the last one, so the long steps go last.
+    places = np.flatnonzero(free[: None if affordable else first])
+    for k in sorted(places, key=lambda k: count <= k < first):
         is_own = bool(count <= k < first)
         step = (3e-3 if is_own else 1e-5) / np.sqrt(hessian[k, k])
         moved = laplace.evaluate(point.x + step * axes[:, k], curved=False, whole=is_own)

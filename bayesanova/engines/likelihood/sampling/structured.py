@@ -10,11 +10,16 @@ is wider by powers of 1/(1 - λ). So a combination with a large λ gets a furthe
 """
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from bayesanova.arrays import Floats
-from bayesanova.engines.likelihood.sampling.kenward_roger import Forms, SamplingDistribution
+from bayesanova.engines.likelihood.sampling.kenward_roger import (
+    Forms,
+    Reference,
+    SamplingDistribution,
+)
 from bayesanova.engines.likelihood.structured.deviance import State, StructuredLikelihood
 from bayesanova.linalg.cholesky import turn_columns
 from bayesanova.linalg.threads import blas_threads_for
@@ -23,6 +28,8 @@ from bayesanova.model.correlation import by_pattern
 # Up to this λ the first order is enough. Beyond it, a standard error grows at the rate that gives
 # 95% coverage under us(), csh() and ar1h() with 8 to 20 units.
 _FIRST_ORDER, _RATE = 0.1, 1.75
+# A long range can leave a mean or a contrast a sliver of a df, and so limits of 1e15.
+_LEAST_DF = 1.0
 
 
 class StructuredSampling(SamplingDistribution):
@@ -41,6 +48,13 @@ class StructuredSampling(SamplingDistribution):
 
     def degrees(self, forms: Forms) -> Floats:
         return self._degrees(forms, self._observed)
+
+    def _degrees(self, forms: Forms, covariance: Floats) -> Floats:
+        return np.maximum(super()._degrees(forms, covariance), _LEAST_DF)
+
+    def kenward_roger(self, rows: Any) -> Reference | None:
+        found = super().kenward_roger(rows)
+        return found and found._replace(den_df=max(found.den_df, _LEAST_DF))
 
     @cached_property
     def directions(self) -> Floats:
