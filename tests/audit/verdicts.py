@@ -13,14 +13,17 @@ def _answers(report, path):
     return report.treatments.answers
 
 
-def verdicts(result):
-    """By row, the words that follow its name in the heading of its answer."""
+def answers_of(result):
+    """The answers on the fixed terms, each with its heading and its text."""
     drawing = [(treatments.Image, "of"), (treatments, "draw_means")]
     drawing += [(type(result), "plot_means"), (type(result), "plot_interaction")]
     with ExitStack() as patches:
         patches.enter_context(mock.patch.object(Report, "write", _answers))
         for owner, name in drawing:
             patches.enter_context(mock.patch.object(owner, name, lambda *_, **__: None))
-        return dict(
-            answer.lead.rsplit(": ", 1) for answer in result.report("") if ": " in answer.lead
-        )
+        return result.report("")
+
+
+def verdicts(result):
+    """By row, the words that follow its name in the heading of its answer."""
+    return dict(each.lead.rsplit(": ", 1) for each in answers_of(result) if ": " in each.lead)
