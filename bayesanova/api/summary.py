@@ -103,8 +103,8 @@ def table_sections(
             lines[0] += " Only the slope's interval allows for the error in the rows' weights."
     if not model.family.has_residual:
         lines.append(f"All are on the {model.family.link.name} scale.")
-    if slopes := [term.name for term in design.terms if term.covariates]:
-        lines.append(f"Slopes ({listed(slopes)}) are per unit of their covariate.")
+    if sloped := [term.name for term in design.terms if term.covariates]:
+        lines.append(f"Slopes ({listed(sloped)}) are per unit of their covariate.")
     lines += _origin_lines(design)
     for block in model.parameters.extras:
         # The residuals' correlations, and those of factors' effects, have tables of their own.

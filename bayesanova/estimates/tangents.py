@@ -125,7 +125,10 @@ class Tangent:
         moved = solution.reduction
         moved = solution.fixed_times(rows, moved[first:]) + self.others @ moved[:first]
         errors = np.nan_to_num(solution.estimate(self.means.points.matrix()).se)
-        together = abs(weights) @ np.abs(self._slopes * errors)
+        slopes = self._slopes
+        if self.family.is_ordered:  # the chances sum to 1 only if all take back the same share
+            slopes, rows = np.ones(len(errors)), self.means.points.combined(weights).matrix()
+        together = abs(weights) @ np.abs(slopes * errors)
         shared = solution.estimate(rows).se / np.maximum(together, np.finfo(float).tiny)
         moved *= np.nan_to_num(np.clip(1 - shared**2, 0.0, 1.0))
         rooms = np.array([self.values - low, high - self.values])
