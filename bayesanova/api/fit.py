@@ -101,7 +101,7 @@ class Fit(WithResidualCovariance, WithRandomCovariance):
 
         return PosteriorVariances(self.model, self.posterior, batches, finite)
 
-    def _fitted_covariance(self, prob: float = 0.95) -> FittedCovariance:
+    def _fitted_covariance(self, prob: float | None = None) -> FittedCovariance:
         from bayesanova.estimates.residual_covariance import FittedCovariance
 
         return FittedCovariance.of_posterior(self.model, self.posterior, prob)

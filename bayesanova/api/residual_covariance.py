@@ -24,7 +24,7 @@ class WithResidualCovariance(Pictures):
     """The residuals' covariance. That which random terms add is no part of it."""
 
     @abstractmethod
-    def _fitted_covariance(self, prob: float = 0.95) -> FittedCovariance: ...
+    def _fitted_covariance(self, prob: float | None = None) -> FittedCovariance: ...
 
     @tabular
     def residual_covariance(self, correlation: bool = False) -> pd.DataFrame:

@@ -127,6 +127,10 @@ class Estimates(ABC):
         """As `summarise`, for the intercept and slopes."""
         return self.summarise(rows, prob)
 
+    def summarise_levels(self, rows: LinearFunctions, prob: float) -> pd.DataFrame:
+        """As `summarise`, for the effects of a random batch."""
+        return self.summarise(rows, prob)
+
     @abstractmethod
     def spread(self, rows: Means, pairs: Sparse, prob: float) -> tuple[Floats, Floats]:
         """The SE of each difference, and half the width of its interval; NaN if it has none."""

@@ -104,6 +104,15 @@ class LikelihoodEstimates(Estimates):
         table = self._table(moments.without(self._lacking(rows)), prob)
         return self._with_plain_errors(table, rows)
 
+    def summarise_levels(self, rows: LinearFunctions, prob: float) -> pd.DataFrame:
+        """The intervals allow for the error in the variances, and the SEs are the usual ones."""
+        table, reach = (
+            self.summarise(rows, prob),
+            self.solution.level_reach(rows.matrix(), tail_of(prob)),
+        )
+        low, high = table["estimate"] - reach, table["estimate"] + reach
+        return table.assign(low=np.fmin(table["low"], low), high=np.fmax(table["high"], high))
+
     def spread(self, rows: Means, pairs: Sparse, prob: float) -> tuple[Floats, Floats]:
         if isinstance(rows, LinearFunctions):
             _, se, df = self._moments(rows.combined(pairs))

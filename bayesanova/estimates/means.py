@@ -310,10 +310,11 @@ def effects(estimates: Estimates, name: str, prob: float) -> pd.DataFrame:
         return coefficients(estimates, prob).loc[[term.name]]
     estimates = estimates.about(_set_by(estimates.nesting, term))
     if term.random:
-        rows = own_effects(design, term)
+        table = estimates.summarise_levels(rows := own_effects(design, term), prob)
     else:
         rows = _deviations(estimates.nesting, term, estimates.centred)
-    table = estimates.summarise(rows, prob).set_axis(pd.Index(term.labels, name=term.name))
+        table = estimates.summarise(rows, prob)
+    table = table.set_axis(pd.Index(term.labels, name=term.name))
     notes = [*estimates.pooling_notes(term.factor_names), *estimates.gap_notes(rows, table)]
     return with_notes(table, notes)
 

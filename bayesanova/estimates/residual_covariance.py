@@ -4,14 +4,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from bayesanova import limits
 from bayesanova.arguments import tail_of
 from bayesanova.arrays import Floats
-from bayesanova.engines.likelihood.sampling.kenward_roger import pseudo_inverse
 from bayesanova.engines.likelihood.sampling.structured import StructuredSampling
 from bayesanova.engines.likelihood.solution import Solution
+from bayesanova.engines.likelihood.structured.intervals import correlation_limits
 from bayesanova.errors import AnovaError, LimitError
 from bayesanova.estimates.scales import INTERVAL_COLUMNS, interval_points
 from bayesanova.linalg.indicators import parents
@@ -37,30 +36,21 @@ class FittedCovariance(NamedTuple):
     points: Floats
 
     @classmethod
-    def of_posterior(cls, model: Model, posterior: Posterior, prob: float) -> Self:
+    def of_posterior(cls, model: Model, posterior: Posterior, prob: float | None) -> Self:
         structure = structure_of(model)
         sds = np.median(posterior.sigma[..., len(model.design.terms) :], axis=(0, 1))
         draws = np.concatenate(posterior.stacked(structure.parameters))
-        return cls(structure, sds, interval_points(draws.T.copy(), prob))
+        return cls(structure, sds, interval_points(draws.T.copy(), 0.95 if prob is None else prob))
 
     @classmethod
-    def of_solution(cls, solution: Solution, prob: float) -> Self:
-        """Wald intervals on Fisher's z, stretched to the bounds of the correlation."""
-        structure = structure_of(solution.model)
-        assert isinstance(solution.sampling, StructuredSampling)
-        likelihood = solution.sampling.likelihood
-        own, coordinates = likelihood.correlations, likelihood.coordinates
-        x, directions = solution.point.x[own], solution.sampling.directions
-        errors = (directions**2).sum(axis=0)
-        if len(directions) < len(errors):  # the observed information holds what is at a bound
-            errors = 2 * pseudo_inverse(solution.point.hessian).diagonal()
-        low = structure.bounds[0] or -1.0
-        middle, half = (1 + low) / 2, (1 - low) / 2
-        r = (x - middle) / half
-        reach = ndtri(1 - tail_of(prob)) * np.sqrt(errors[own]) / half / (1 - r**2)
-        reach[reach == 0] = np.inf
-        ends = (middle + half * np.tanh(np.arctanh(r) + side * reach) for side in (-1, 1))
-        columns = [x, *np.maximum(list(ends), structure.bounds[0])]
+    def of_solution(cls, solution: Solution, prob: float | None) -> Self:
+        """With no `prob`, the limits are the estimates."""
+        structure, sampling = structure_of(solution.model), solution.sampling
+        assert isinstance(sampling, StructuredSampling)
+        coordinates = sampling.likelihood.coordinates
+        columns = [solution.point.x[sampling.likelihood.correlations]] * 3
+        if prob is not None:
+            columns[1:] = correlation_limits(sampling, structure.bounds[0], tail_of(prob))
         points = np.column_stack([np.ravel(coordinates.values(column)) for column in columns])
         points[np.transpose(columns) == 0] = 0.0
         return cls(structure, solution.residual_sds, points)

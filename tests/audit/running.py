@@ -37,7 +37,11 @@ class Audit:
 
 def _task(sabotage, function, item):
     with sabotaged(sabotage):
-        return function(item)
+        try:
+            return function(item)
+        except Exception as error:
+            error.add_note(f"In the audit of {item}")
+            raise
 
 
 def markdown(header, rows, text_columns=1):

@@ -14,11 +14,10 @@ from bayesanova.arrays import Floats
 from bayesanova.engines.likelihood.cone import pack, unit_diagonal
 from bayesanova.engines.likelihood.search import Point, minimise
 from bayesanova.engines.likelihood.solution import Solution
-from bayesanova.engines.likelihood.spring import with_spring
+from bayesanova.engines.likelihood.spring import STIFFNESS, with_spring
 from bayesanova.errors import AnovaError
 from bayesanova.linalg.threads import blas_threads_for
 
-_STIFFNESS = 1e3
 _STEPS = 40
 # A variance that can grow to this many times the response's has no upper limit.
 _UNBOUNDED = 1e10
@@ -39,7 +38,6 @@ class Profile:
     """The profile of one row's SD, by the criterion that was fitted."""
 
     def __init__(self, solution: Solution, name: str) -> None:
-        solution = solution.unreduced
         self.likelihood, self._best = solution.likelihood, solution.point
         self._weights = _variance_weights(solution, name)
         self._scale = float(np.abs(self._weights).max())
@@ -124,7 +122,7 @@ class Profile:
         objective, weights = self.likelihood.objective, self._weights
         reach = near.variance + 1 / np.sqrt(near.curvature)
         growth = max((reach + target - near.variance) / reach, 0.05)
-        stiffness = _STIFFNESS * near.curvature / growth**2
+        stiffness = STIFFNESS * near.curvature / growth**2
         # Below zero the spring keeps pulling, and the cone's boundary holds the variance there.
         rest_point = target + near.slope / stiffness if target > 0 else -1e-2 * reach
 

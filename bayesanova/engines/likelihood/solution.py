@@ -18,6 +18,7 @@ from bayesanova.engines.likelihood.sampling.kenward_roger import (
     SamplingDistribution,
 )
 from bayesanova.engines.likelihood.sampling.many_fixed import ManyFixedSampling, has_many_fixed
+from bayesanova.engines.likelihood.sampling.random_levels import prediction_reach
 from bayesanova.engines.likelihood.sampling.structured import StructuredSampling
 from bayesanova.engines.likelihood.search import Optimum
 from bayesanova.engines.likelihood.structured.deviance import StructuredLikelihood
@@ -91,7 +92,7 @@ class Solution:
 
     @cached_property
     def unreduced(self) -> "Solution":
-        """The fit to profile. Bias reduction holds only near its optimum, and has no bound afar."""
+        """Without bias reduction, which holds only near its optimum and has no bound afar."""
         if not self.is_bias_reduced:
             return self
         assert isinstance(self.likelihood, Laplace) and self.likelihood.plain is not None
@@ -226,6 +227,14 @@ class Solution:
         """Under a link, the standard errors of `estimate` over ML's, which few units make small."""
         forms = (partial(quadratic_forms, self._fixed(part)[0]) for part in self._chunks(rows))
         return np.sqrt(np.hstack([self.sampling.few_units(each)[1] for each in forms]))
+
+    @blas_threads_for()
+    def level_reach(self, rows: Any, tail: float) -> Floats | float:
+        """The half-width for random levels' effects, if the variances' error matters; else 0."""
+        parts = [self._with_random(part, self._fixed(part)[0]) for part in self._chunks(rows)]
+        if any(part is None for part in parts):
+            return 0.0
+        return prediction_reach(self.likelihood, self.point, parts, tail)
 
     @blas_threads_for()
     def differences(self, rows: Any, first: Ints, second: Ints) -> Estimate:
