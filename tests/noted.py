@@ -10,3 +10,8 @@ def codes(result):
 
 def code_set(result):
     return set(codes(result))
+
+
+def note_of(notes, code):
+    (note,) = [note for note in notes if note.code == code]
+    return note

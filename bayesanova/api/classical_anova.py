@@ -108,6 +108,7 @@ class ClassicalAnova(Pictures):
     ) -> None:
         design = model.design
         self.model, self.design, self.ss_type = model, described(design), ss_type
+        self._arguments = {"ss_type": None if ss_type == 2 else ss_type, "repeated": repeated}
         self._analysis = analysis = Analysis(skeleton_of(design, ss_type))
         if not analysis.sums.any():  # an exact fit still has a table, but a constant has none
             require_residual_variation(design)
@@ -126,7 +127,7 @@ class ClassicalAnova(Pictures):
         self.cv = float(percent_of_mean(model, sd)[0])
         self.notes = (
             *self.design.notes,
-            *response_notes(model, "classical_anova"),
+            *response_notes(model, self._analysis_name, **self._arguments),
             *type_notes(design, ss_type),
             *f_test_notes(analysis),
             *corrected.reversals,

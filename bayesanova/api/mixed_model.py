@@ -101,7 +101,7 @@ def mixed_model(
         )
     if df is not None and (df := method_of_testing(model, df)) == "wald":
         raise AnovaError("df is 'kenward-roger' or 'satterthwaite'. For Wald's, use tests('wald').")
-    result = MixedModel(fit_likelihood(model, chosen or "reml"), df)
+    result = MixedModel(fit_likelihood(model, chosen or "reml"), df, chosen)
     warn(result.notes[len(result.design.notes) :])
     return result
 
@@ -120,7 +120,12 @@ class MixedModel(WithResidualCovariance, WithRandomCovariance):
     (674.4, False)
     """
 
-    def __init__(self, solution: Solution, df: str | None = None) -> None:
+    _analysis_name = "mixed_model"
+
+    def __init__(
+        self, solution: Solution, df: str | None = None, method: str | None = None
+    ) -> None:
+        self._arguments = {"method": None if method == "reml" else method, "df": df}
         self._default_test = method_of_testing(solution.model, df)
         self.solution, self.model, self.design = (
             solution,
@@ -129,7 +134,7 @@ class MixedModel(WithResidualCovariance, WithRandomCovariance):
         )
         self.notes = (
             *self.design.notes,
-            *response_notes(self.model, "mixed_model"),
+            *response_notes(self.model, self._analysis_name, **self._arguments),
             *fit_notes(solution),
         )
         self.method, self.singular = solution.method, solution.singular
@@ -245,7 +250,7 @@ class MixedModel(WithResidualCovariance, WithRandomCovariance):
     def _bar_covariances(self, bar: RandomEffectsTerm) -> Floats:
         return self.solution.covariance_of(bar.terms)[None]
 
-    def _fitted_covariance(self, prob: float = 0.95) -> FittedCovariance:
+    def _fitted_covariance(self, prob: float | None = None) -> FittedCovariance:
         from bayesanova.estimates.residual_covariance import FittedCovariance
 
         return FittedCovariance.of_solution(self.solution, prob)
@@ -284,7 +289,8 @@ class MixedModel(WithResidualCovariance, WithRandomCovariance):
     def intervals(self, prob: float = 0.95) -> pd.DataFrame:
         """Profile-likelihood intervals of the SDs, by the criterion fitted: `estimate, low, high`.
 
-        Those of the family's own parameters follow.
+        Those of the family's own parameters follow. Under a link the profile allows for the df of
+        the fixed terms where that matters, unless `method="ml"` was asked for.
 
         >>> import bayesanova as ba
         >>> fit = ba.mixed_model("yield ~ variety + (1 | block)", ba.datasets.load("oats"))
@@ -295,16 +301,27 @@ class MixedModel(WithResidualCovariance, WithRandomCovariance):
 
         tail_of(prob)
         limits = [
-            Profile(self.solution, name).interval(prob) if name in self._profiled else (0.0, np.inf)
+            Profile(self._to_profile, name).interval(prob)
+            if name in self._profiled
+            else (0.0, np.inf)
             for name in self.variances.index
         ]
         table = pd.DataFrame(
             limits, index=self.variances.index, columns=["low", "high"], dtype=float
         )
         table.insert(0, "estimate", self.variances**0.5)
-        if not len(self.solution.params):
-            return table
-        return pd.concat([table, family_parameters.intervals(self.solution, prob)])
+        if len(self.solution.params):
+            own = family_parameters.intervals(self.solution, self._to_profile, prob)
+            table = pd.concat([table, own])
+        # The estimates are ML's, and the adjusted profile can lie wholly to one side of them.
+        return table.assign(low=table.min(axis=1), high=table.max(axis=1))
+
+    @cached_property
+    def _to_profile(self) -> Solution:
+        from bayesanova.engines.likelihood.restricted import adjusted_for_fixed
+
+        plain = self.solution.unreduced
+        return plain if self._arguments["method"] == "ml" else adjusted_for_fixed(plain)
 
     @tabular
     def profile(self, term: str | None = None) -> pd.DataFrame:
@@ -327,7 +344,7 @@ class MixedModel(WithResidualCovariance, WithRandomCovariance):
                 raise unknown("variance to profile called", term, names)
             names = [name]
         points = [
-            (name, *point) for name in names for point in Profile(self.solution, name).curve()
+            (name, *point) for name in names for point in Profile(self._to_profile, name).curve()
         ]
         return pd.DataFrame(points, columns=["source", "sd", "deviance"])
 

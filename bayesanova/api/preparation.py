@@ -1,6 +1,7 @@
 """The first step of every analysis: read the design, and warn of what could mislead."""
 
 from collections.abc import Iterable, Sequence, Set
+from dataclasses import replace
 from typing import Any
 
 from bayesanova.api.description import DescribedDesign, described, design_notes
@@ -10,6 +11,7 @@ from bayesanova.checks.strata import lacking_strata, replicates_as_error
 from bayesanova.design.design import Design, Options
 from bayesanova.design.refusals import require_zeros
 from bayesanova.errors import AnovaError
+from bayesanova.io.read import Marks, missing_marks
 from bayesanova.linalg.threads import blas_threads_for
 from bayesanova.model.model import Model, read_model
 from bayesanova.notes import Note, warn
@@ -74,7 +76,8 @@ def prepare(
     options = options_from(
         family, random, weights, sigma_by, event, levels, zero_inflation, frequencies, untreated
     )
-    model = read_model(formula, data, options, sheet=sheet, missing=missing)
+    options = with_reading(options, sheet, missing)
+    model = read_model(formula, data, options, sheet=sheet, missing=options.missing)
     design = model.design
     require_zeros(design)
     warn(design_notes(design))
@@ -115,6 +118,11 @@ def options_from(
     )
 
 
+def with_reading(options: Options, sheet: str | int | None, missing: Marks) -> Options:
+    marks = missing_marks(missing)
+    return replace(options, sheet=sheet, missing=None if marks is None else tuple(marks))
+
+
 def as_texts(given: object) -> tuple[str, ...] | None:
     """An option that takes one name or label, or a list of them."""
     if given is None:
@@ -124,10 +132,10 @@ def as_texts(given: object) -> tuple[str, ...] | None:
     return tuple(map(str, given))
 
 
-def response_notes(model: Model, analysis: str) -> tuple[Note, ...]:
+def response_notes(model: Model, analysis: str, **arguments: object) -> tuple[Note, ...]:
     """What the response shows the model to lack, each with a call of the function `analysis`."""
     with blas_threads_for():
-        return Screens(model.design).notes(Call.of(model, analysis))
+        return Screens(model.design).notes(Call.of(model, analysis, **arguments))
 
 
 def with_layout_warning(design: Design, analysis: str) -> DescribedDesign:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from bayesanova.api.description import DescribedDesign
     from bayesanova.checks.findings import Findings
+    from bayesanova.checks.rewriting import Call
     from bayesanova.design.terms import Term
     from bayesanova.estimates.base import Estimates
     from bayesanova.estimates.reliability import Sizes, VariancesOf
@@ -37,8 +38,15 @@ class Result(Printable, ABC):
     model: Model
     design: DescribedDesign
     notes: tuple[Note, ...]
-    # The public function that makes this result, as a remedy must call it.
-    _analysis_name = "mixed_model"
+    # The public function that made this result, and its own arguments, which a remedy repeats.
+    _analysis_name = "anova"
+    _arguments: Mapping[str, object] = {}
+
+    @property
+    def _call(self) -> Call:
+        from bayesanova.checks.rewriting import Call
+
+        return Call.of(self.model, self._analysis_name, **self._arguments)
 
     @cached_property
     @abstractmethod
@@ -71,9 +79,8 @@ class Result(Printable, ABC):
         if not self.design.random_terms:
             return []
         from bayesanova.checks.differences import unequal_differences
-        from bayesanova.checks.findings import own_call
 
-        return list(unequal_differences(own_call(self.estimates, self._analysis_name)))
+        return list(unequal_differences(self._call))
 
     def _on_pairs(self, table: pd.DataFrame, term: str, at: Any) -> pd.DataFrame:
         """Add the warning, if any, that the pairs of this term should not share one error."""
@@ -357,4 +364,4 @@ class Result(Printable, ABC):
         """
         from bayesanova.checks.findings import check
 
-        return check(self.estimates, self._analysis_name)
+        return check(self.estimates, self._call)

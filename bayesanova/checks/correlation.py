@@ -8,9 +8,10 @@ import numpy as np
 
 from bayesanova import limits
 from bayesanova.arrays import Ints
-from bayesanova.checks.remedies import advice
+from bayesanova.checks.remedies import advice, aic
 from bayesanova.checks.replicates import Replicates, TestStatistic, finding
 from bayesanova.checks.rewriting import Call
+from bayesanova.design.build import ROW
 from bayesanova.design.repeated import Repeated
 from bayesanova.design.terms import lies_within
 from bayesanova.formula.expansion import read_formula
@@ -50,7 +51,7 @@ def by_distance(data: Replicates) -> Iterator[TestStatistic]:
     def say() -> Note:
         ends = dict.fromkeys(f"{end:.3g}" for end in np.quantile(apart[bands[worst]], [0, 1]))
         remedy = advice(
-            _remedy(data, repeated, lasts=excess[-1, 0] > 0),
+            _remedy(data, repeated),
             "Look for a trend that the formula lacks, and try other structures with compare().",
         )
         return finding(
@@ -72,24 +73,34 @@ def _pairs(repeated: Repeated, rows: Ints) -> Ints:
     return np.asarray(pairs[:, units[pairs[0]] == units[pairs[1]]])
 
 
-def _remedy(data: Replicates, repeated: Repeated, lasts: bool) -> Call | None:
-    """A more pliant covariance. `lasts` says that far-off residuals are too much alike."""
+def _remedy(data: Replicates, repeated: Repeated) -> Call | None:
+    """The more pliant covariance that fits best, or the first if fits would be slow.
+
+    A missing nugget and missing intercepts leave the same marks, so only a fit tells them apart.
+    """
+    calls = [call for call in _more_pliant(data, repeated) if call.runs()]
+    if not calls or np.isnan(present := aic(data.call)):
+        return next(iter(calls), None)
+    better = {call: value for call in calls if (value := aic(call)) < present}
+    return min(better, key=better.__getitem__, default=None)
+
+
+def _more_pliant(data: Replicates, repeated: Repeated) -> Iterator[Call]:
     design, call, unit, times = data.design, data.call, repeated.unit, repeated.time.levels
     term = read_formula(design.formula).covariance
-    has_own = any(t.levels == unit.levels and lies_within(unit, t) for t in design.batches)
-    if term is None or has_own or not term.unit:
-        return None
+    assert term is not None
 
     def with_kind(kind: str) -> Call:
-        own = re.compile(rf"{repeated.kind}\s*\(")
+        written = re.compile(rf"{repeated.kind}\s*\(")
         new = str(term._replace(kind=kind))
-        return replace(call, summands=tuple(new if own.match(s) else s for s in call.summands))
+        return replace(call, summands=tuple(new if written.match(s) else s for s in call.summands))
 
-    most = min(unit.levels / _UNITS_PER_TIME, limits.UNSTRUCTURED_TIMES)
-    is_table = len(term.times) == 1 and design.n > unit.levels * times / 2
-    if is_table and times <= most and design.options.sigma_by is None:
-        return with_kind("us")
-    intercepts = f"(1 | {':'.join(map(in_formula, term.unit))})"
-    if not repeated.decays:
-        return with_kind(repeated.kind.replace("cs", "ar1")).with_term(intercepts)
-    return call.with_term(intercepts) if lasts else None
+    has_intercepts = any(t.levels == unit.levels and lies_within(unit, t) for t in design.batches)
+    if term.unit and not has_intercepts:
+        most = min(unit.levels / _UNITS_PER_TIME, limits.UNSTRUCTURED_TIMES)
+        if len(term.times) == 1 and design.n > unit.levels * times / 2 and times <= most:
+            yield with_kind("us")
+        decaying = call if repeated.decays else with_kind(repeated.kind.replace("cs", "ar1"))
+        yield decaying.with_term(f"(1 | {':'.join(map(in_formula, term.unit))})")
+    if repeated.decays and not design.nugget:
+        yield call.with_term(f"(1 | {ROW})")

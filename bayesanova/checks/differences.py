@@ -4,9 +4,9 @@ The classical table gives each pair its own error wherever it can correct the F 
 analysis has the errors that its formula says, and so needs another formula.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -14,13 +14,12 @@ from bayesanova.checks.rewriting import Call
 from bayesanova.design.design import Design
 from bayesanova.design.terms import Factor, Term
 from bayesanova.engines.classical.skeleton import skeleton_of
-from bayesanova.engines.classical.sphericity import mauchly, repeats_in, sphericity
+from bayesanova.engines.classical.sphericity import Sphericity, mauchly, repeats_in, sphericity
 from bayesanova.engines.classical.table import Analysis
-from bayesanova.errors import AnovaError, listed
+from bayesanova.errors import listed
 from bayesanova.limits import UNSTRUCTURED_TIMES
 from bayesanova.linalg.indicators import constant, cross, parents
 from bayesanova.linalg.span import residuals_on
-from bayesanova.model.model import read_model
 from bayesanova.notes import Note
 from bayesanova.tables.numbers import number, p_statement
 
@@ -54,7 +53,7 @@ def unequal_differences(call: Call) -> Iterator[tuple[Note, set[str]]]:
     for unit in sorted(units, key=lambda term: term.levels):
         found = [one for factor in waiting if (one := _unequal(design, unit, factor))]
         if found and call.analysis == "classical_anova":
-            allowed_for = sphericity(Analysis(skeleton_of(design))).table.index
+            allowed_for = classical_sphericity(call).table.index
             found = [one for one in found if one.factor.name not in allowed_for]
         if found:
             factors = [one.factor for one in found]
@@ -66,6 +65,11 @@ def unequal_differences(call: Call) -> Iterator[tuple[Note, set[str]]]:
                 f"{_remedy(call, unit, found)}"
             )
             yield Note("unequal-differences", text, serious=True), {f.name for f in factors}
+
+
+def classical_sphericity(call: Call) -> Sphericity:
+    repeated = cast(Sequence[str] | None, call.arguments.get("repeated"))
+    return sphericity(Analysis(skeleton_of(call.design)), repeated)
 
 
 def _unequal(design: Design, unit: Term, factor: Factor) -> _Unequal | None:
@@ -115,8 +119,4 @@ def _remedy(call: Call, unit: Term, found: list[_Unequal]) -> str:
         if found[0].has_single_rows
         else call.with_conditions(factors, unit.factors)
     )
-    try:
-        read_model(mended.formula, call.design.source, mended.options)
-    except AnovaError:
-        return "Compare two levels at a time, on their own rows."
-    return f"Use {mended}."
+    return f"Use {mended}." if mended.runs() else "Compare two levels at a time, on their own rows."

@@ -8,8 +8,8 @@ import pandas as pd
 from bayesanova.checks import shape
 from bayesanova.checks.correlation import by_distance
 from bayesanova.checks.differences import unequal_differences
-from bayesanova.checks.interactions import unequal_slopes
-from bayesanova.checks.posterior import convergence, prior_sensitivity, with_priors
+from bayesanova.checks.interactions import lack_of_fit, unequal_slopes
+from bayesanova.checks.posterior import convergence, prior_sensitivity
 from bayesanova.checks.proportional_odds import proportional_odds
 from bayesanova.checks.replicates import (
     THRESHOLD,
@@ -37,7 +37,7 @@ _KINDS = (
     zeros,
     shape.bounds,
     proportional_odds,
-    shape.lack_of_fit,
+    lack_of_fit,
     unequal_slopes,
     serial,
     by_distance,
@@ -86,9 +86,8 @@ class Findings(Printable, tuple[Note, ...]):
 
 
 @blas_threads_for()
-def check(estimates: Estimates, analysis: str) -> Findings:
-    """See `Result.check`. The remedies are calls of `analysis`, where it can make them."""
-    call = own_call(estimates, analysis)
+def check(estimates: Estimates, call: Call) -> Findings:
+    """See `Result.check`. `call` gave these estimates, and every remedy starts from it."""
     data = replicate(estimates, call)
     tested = _tested(data)
     findings = _reported(tested)
@@ -103,13 +102,6 @@ def check(estimates: Estimates, analysis: str) -> Findings:
         findings = [*unmixed, *findings, *leaned]
     p = pd.Series({symptom.name: p for symptom, p in tested}, dtype=float, name="p")
     return Findings(findings, p.rename_axis("check"), rows, _scope(data, len(tested)))
-
-
-def own_call(estimates: Estimates, analysis: str) -> Call:
-    """The call that gave these estimates, from which every remedy starts."""
-    call = Call.of(estimates.model, analysis)
-    is_bayesian = isinstance(estimates, PosteriorEstimates)
-    return with_priors(call.bayesian(), estimates.model) if is_bayesian else call
 
 
 def _tested(data: Replicates) -> list[tuple[TestStatistic, float]]:

@@ -1,7 +1,7 @@
 """Whether a posterior can be trusted: its sensitivity to the prior, and its convergence."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +9,10 @@ import pandas as pd
 
 from bayesanova.arrays import Floats
 from bayesanova.checks.replicates import finding
-from bayesanova.checks.rewriting import Call, quoted
+from bayesanova.checks.rewriting import Call
 from bayesanova.design.terms import INTERCEPT
 from bayesanova.errors import listed
-from bayesanova.model.model import Model, specify
+from bayesanova.model.model import Model, check_priors
 from bayesanova.model.priors import (
     AnyPrior,
     HalfCauchy,
@@ -104,7 +104,7 @@ def prior_sensitivity(
         if share > _LEANS or distance > 3:
             text = f"The slope of '{name}' is held by its prior more than by the data."
             troubles.append((text, name, None))
-    return table, [_finding(call, model, *trouble) for trouble in troubles]
+    return table, [_finding(call, *trouble) for trouble in troubles]
 
 
 def _elasticity(values: Floats, tighter: Floats, own: Floats) -> float:
@@ -130,56 +130,20 @@ def _slopes(model: Model, posterior: Posterior) -> Iterator[tuple[str, float, fl
                 yield term.name, g.var() / prior.sd**2, abs(g.mean() - prior.mean) / prior.sd
 
 
-def _finding(call: Call, model: Model, trouble: str, name: str, wider: Prior | None) -> Note:
+def _finding(call: Call, trouble: str, name: str, wider: Prior | None) -> Note:
     """The remedy is the default prior, or if that was used a `wider` one, if any would help."""
-    chosen = _chosen(model)
+    chosen = check_priors(call.design, call.priors)
     if name in chosen:
-        shared = _is_one_for_all(model, chosen) or isinstance(chosen[name], PooledHalfCauchy)
+        shared = not isinstance(call.priors, Mapping) or isinstance(chosen[name], PooledHalfCauchy)
         others = {
             k: p for k, p in chosen.items() if k != name and not (shared and p == chosen[name])
         }
-        remedy = f"Use {_with(call, others)}, which gives it the default prior."
+        remedy = f"Use {replace(call, priors=others)}, which gives it the default prior."
     elif wider is not None:
-        remedy = f"Use {_with(call, chosen | {name: wider})}."
+        remedy = f"Use {replace(call, priors=chosen | {name: wider})}."
     else:
         remedy = "The data say little about it, so report the prior with it."
     return finding("prior", f"{trouble} {remedy}")
-
-
-def with_priors(call: Call, model: Model) -> Call:
-    """The call with the priors that the user chose."""
-    chosen = _chosen(model)
-    if _is_one_for_all(model, chosen):
-        return replace(call, sampling=(f"priors={_typed(next(iter(chosen.values())))}",))
-    return _with(call, chosen)
-
-
-def _is_one_for_all(model: Model, chosen: dict[str, AnyPrior]) -> bool:
-    """Whether every batch, and nothing else, has the same prior from the user."""
-    is_every_batch = chosen.keys() == {term.name for term in model.design.batches}
-    return is_every_batch and len(set(map(_typed, chosen.values()))) == 1
-
-
-def _chosen(model: Model) -> dict[str, AnyPrior]:
-    """The priors that are not the defaults."""
-
-    def by_row(own: Model) -> dict[str, AnyPrior]:
-        names = (term.name for term in own.design.covariate_terms)
-        slopes = dict(zip(names, own.prior.slopes, strict=True))
-        return {INTERCEPT: own.prior.intercept, **own.prior.sds, **slopes}
-
-    defaults = by_row(specify(model.design))
-    return {row: p for row, p in by_row(model).items() if str(p) != str(defaults[row])}
-
-
-def _with(call: Call, priors: dict[str, AnyPrior]) -> Call:
-    entries = ", ".join(f"{quoted(row)}: {_typed(prior)}" for row, prior in priors.items())
-    return replace(call, sampling=(f"priors={{{entries}}}",) if priors else ())
-
-
-def _typed(prior: AnyPrior) -> str:
-    """A PyMC distribution cannot be written back, so it is left for the user to fill in."""
-    return f"ba.{prior}" if isinstance(prior, Prior) else "..."
 
 
 # The sampler aims far higher than these, which mark where the numbers stop being usable.
@@ -196,7 +160,7 @@ def convergence(call: Call, posterior: Posterior) -> tuple[pd.DataFrame, list[No
     findings = []
     if (poor := ~((rhat <= _WORST_RHAT) & (ess >= _LEAST_ESS))).any():
         worst = table[poor].fillna({"ess": 0, "rhat": np.inf})
-        longer = replace(call, sampling=(*call.sampling, f"draws={4 * posterior.sigma.shape[1]}"))
+        longer = replace(call, arguments={"draws": 4 * posterior.sigma.shape[1]})
         text = (
             f"The chains have not converged for {listed(worst.index)}: R-hat is up to "
             f"{worst['rhat'].max():.2f} and ESS down to {worst['ess'].min():.0f}. "

@@ -11,13 +11,15 @@ from bayesanova.checks.rewriting import Call
 from bayesanova.checks.unequal_spread import MOST_SPREADS
 from bayesanova.design.terms import Factor
 from bayesanova.design.variables import spelt
+from bayesanova.errors import AnovaError
 from bayesanova.formula.syntax import Expression
-from bayesanova.linalg.indicators import constant, cross
+from bayesanova.linalg.indicators import Indicators, constant, cross
 from bayesanova.linalg.span import essential, iterated_residuals
 from bayesanova.model.families.base import LOGIT
 
 SD_RATIO_THAT_MATTERS = 1.3
 SKEWNESS_THAT_MATTERS = 0.4
+_SECONDS = 1.0
 
 
 class Transformed(NamedTuple):
@@ -39,6 +41,7 @@ def transformations(data: Replicates) -> list[Transformed]:
         return []
     blocks = [term.block for term in design.terms if term.levels < design.n]
     columns, rows = essential([constant(design.n), *blocks]), data.rows[data.informative]
+    spreads = data.within(design.sigma_by.block if design.sigma_by else constant(design.n))
     found = {}
     for text, values in _ladder(data):
         is_log = text.startswith("log(")
@@ -48,10 +51,14 @@ def transformations(data: Replicates) -> list[Transformed]:
         left = iterated_residuals(columns, values - values.mean(), design.size)
         left = (left * np.sqrt(design.size))[rows] / data.left[data.informative]
         if text != spelt(design.observed.expression) or not data.model.family.has_residual:
-            left /= max(left.std(), np.finfo(float).tiny)
+            left /= np.sqrt(np.maximum(_mean_within(spreads, left**2), np.finfo(float).tiny))
             own = Transformed(with_response(data, text), _skew(left), _trend(data, left**2))
             found[own] = 0.0 if is_log and own.worst < 1 else own.worst
     return sorted(found, key=found.__getitem__)
+
+
+def _mean_within(groups: Indicators, values: Floats) -> Floats:
+    return groups.times(groups.sums(values) / groups.sums())
 
 
 def _ladder(data: Replicates) -> Iterator[tuple[str, Floats]]:
@@ -100,7 +107,8 @@ def with_sigma_by(data: Replicates, factor: Factor) -> Call | None:
     """A residual SD for each level, within those of any factor that has them already."""
     present = data.design.sigma_by
     factors = [present, factor] if present else [factor]
-    if cross([one.block for one in factors]).levels > MOST_SPREADS:
+    levels = cross([one.block for one in factors]).levels
+    if levels > MOST_SPREADS or (present and levels == present.levels):
         return None
     call = data.call if data.model.family.has_residual else on_log_scale(data)
     return call.by_likelihood(sigma_by=":".join(one.name for one in factors))
@@ -121,14 +129,16 @@ def for_trend(data: Replicates) -> Call | None:
     if found and found[0].worst < 1:
         return found[0].call
     squares = data.standardised[0] ** 2
-    for factor in sorted(data.design.factors.values(), key=lambda factor: factor.levels):
-        groups = data.within(factor.block)
-        variances = groups.sums(squares) / groups.sums()
-        is_usable = (
-            factor.levels <= MOST_SPREADS and variances.min() > 1e-8 and not factor.made_from
-        )
-        if is_usable and _trend(data, squares / groups.times(variances)) < 1:
-            return with_sigma_by(data, factor)
+    fixed = (data.design.factors[name] for name in data.nesting.fixed)
+    for factor in sorted(fixed, key=lambda factor: factor.levels):
+        variances = _mean_within(data.within(factor.block), squares)
+        is_usable = variances.min() > 1e-8 and not factor.made_from
+        if (
+            is_usable
+            and _trend(data, squares / variances) < 1
+            and (call := with_sigma_by(data, factor))
+        ):
+            return call
     # An even spread is no gain if the skew grows for it.
     most = max(_skew(data.standardised[0]), 1)
     return next((one.call for one in found if one.skew <= most), None)
@@ -142,6 +152,17 @@ def poor_patch(data: Replicates) -> str:
         " In a field, a patch of poor ground does this: add sp_exp() of the two columns that hold "
         "the plots' places."
     )
+
+
+def aic(call: Call) -> float:
+    """NaN if there is no quick likelihood fit."""
+    from bayesanova.engines.likelihood.fitting import fit_likelihood
+
+    try:
+        solution = fit_likelihood(call.read(), "ml", budget=_SECONDS)
+    except AnovaError:
+        return np.nan
+    return solution.criterion + 2 * solution.parameters
 
 
 def advice(call: Call | None, otherwise: str = "") -> str:

@@ -69,6 +69,11 @@ class Replicates:
         return np.asarray(sizes[0] / np.maximum(sizes[1], np.finfo(float).tiny))
 
     @cached_property
+    def squares(self) -> Floats:
+        """Each data set's residual sum of squares."""
+        return np.asarray(np.einsum("ij,ij->i", self.residuals, self.residuals))
+
+    @cached_property
     def standardised(self) -> Floats:
         """The `informative` residuals, made equally variable, with mean square 1 in each set."""
         values = self.residuals[:, self.informative] / self.left[self.informative]
@@ -157,9 +162,13 @@ def _refitted_blocks(design: Design, rows: Ints) -> list[Indicators]:
     return chosen
 
 
-THRESHOLD = 0.05
+# Under 5%, since ranks are only roughly uniform for ratings and small counts, and check() reports
+# more than the simulations.
+THRESHOLD = 0.03
+_ALONE = 0.05
 # A patch of poor ground also skews the residuals and spreads them unevenly.
 IN_A_FIELD = "correlation across a field"
+ALONG = "correlation along {}"
 
 
 class TestStatistic(NamedTuple):
@@ -184,7 +193,7 @@ def finding(code: str, text: str) -> Note:
 
 def stands_out(statistic: Floats) -> bool:
     """Whether the observed value would be surprising if nothing else were tested."""
-    return bool(np.mean(statistic >= statistic[0]) <= THRESHOLD)
+    return bool(np.mean(statistic >= statistic[0]) <= _ALONE)
 
 
 def adjusted_p(kinds: Sequence[Sequence[TestStatistic]]) -> list[Floats]:

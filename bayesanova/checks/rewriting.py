@@ -2,29 +2,33 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from bayesanova.design.design import Design, Options
 from bayesanova.design.refusals import require_residual_variation
-from bayesanova.design.terms import Covariate, Factor
+from bayesanova.design.terms import INTERCEPT, RESIDUAL, Covariate, Factor
 from bayesanova.design.variables import spelt
 from bayesanova.errors import AnovaError
 from bayesanova.formula.expansion import Variable, WrittenTerm, read_formula
 from bayesanova.formula.syntax import Expression
 from bayesanova.io.table import in_formula
 from bayesanova.model.model import Model, read_model
+from bayesanova.model.priors import AnyPrior, Prior, Priors
 
 # A name, with the bracket that makes it a function's; or any other character.
 _PIECE = re.compile(r"`[^`]+`|[\w.]+(?:\s*\()?|.", re.DOTALL)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Call:
     """A call of `analysis`. Each method returns another, and keeps the rest as it was typed.
 
-    sampling: further arguments of the Bayesian fit as they are typed, such as its priors.
+    priors:    those that the user chose.
+    arguments: the others that only this analysis takes. How it was sampled is not among them, since
+               the default suits any model.
 
     >>> import bayesanova as ba
     >>> design = ba.describe("reaction ~ days + (1 | subject)", ba.datasets.load("sleep"))
@@ -38,13 +42,17 @@ class Call:
     response: str
     summands: tuple[str, ...]
     options: Options
-    sampling: tuple[str, ...] = ()
+    priors: Priors
+    arguments: Mapping[str, object]
 
     @classmethod
-    def of(cls, model: Model, analysis: str) -> Self:
+    def of(cls, model: Model, analysis: str, **arguments: object) -> Self:
+        """An argument that is None was left at its default."""
         design = model.design
         *left, right = _split(design.formula, "~")
-        return cls(model, analysis, "".join(left), tuple(_split(right, "+")), design.options)
+        response, summands = "".join(left), tuple(_split(right, "+"))
+        given = {name: value for name, value in arguments.items() if value is not None}
+        return cls(model, analysis, response, summands, design.options, _chosen(model), given)
 
     @property
     def design(self) -> Design:
@@ -70,27 +78,45 @@ class Call:
         is_many = self.analysis == "anova_many"
         formula = replace(self, response="").formula if is_many else self.formula
         usual = asdict(Options())
-        named = [f"{k}={quoted(v)}" for k, v in asdict(self.options).items() if v != usual[k]]
-        arguments = [quoted(formula), "data", *["responses"] * is_many, *named, *self.sampling]
-        return f"ba.{self.analysis}({', '.join(arguments)})"
+        given = {k: v for k, v in asdict(self.options).items() if v != usual[k]} | {
+            **self.arguments
+        }
+        named = [f"{name}={quoted(value)}" for name, value in given.items()]
+        arguments = [quoted(formula), "data", *["responses"] * is_many, *named]
+        return f"ba.{self.analysis}({', '.join([*arguments, *self._typed_priors()])})"
+
+    def _typed_priors(self) -> list[str]:
+        """The priors of the rows that are still in the model."""
+        if not isinstance(self.priors, Mapping):
+            return [] if self.priors is None else [f"priors={_typed(self.priors)}"]
+        kept = dict(self.priors)
+        with suppress(AnovaError):
+            design = self.read().design if kept else self.design
+            kept = {row: prior for row, prior in kept.items() if _has_row(design, row)}
+        entries = ", ".join(f"{quoted(row)}: {_typed(prior)}" for row, prior in kept.items())
+        return [f"priors={{{entries}}}"] if kept else []
 
     def with_options(self, **options: Any) -> Self:
-        return replace(self, options=replace(self.options, **options))
+        # Only a Gaussian response has a choice of df.
+        kept = {k: v for k, v in self.arguments.items() if k != "df" or "family" not in options}
+        return replace(self, options=replace(self.options, **options), arguments=kept)
+
+    def _by(self, analysis: str) -> Self:
+        return self if analysis == self.analysis else replace(self, analysis=analysis, arguments={})
 
     def bayesian(self, **options: Any) -> Self:
         """With options that only the Bayesian fit has."""
         analysis = self.analysis if self.analysis == "anova_many" else "anova"
-        return replace(self, analysis=analysis).with_options(**options)
+        return self._by(analysis).with_options(**options)
 
     def by_likelihood(self, **options: Any) -> Self:
         """With something that the classical table and Bayes factors lack."""
         lacks = self.analysis in ("classical_anova", "bayes_factors")
-        analysis = "mixed_model" if lacks else self.analysis
-        return replace(self, analysis=analysis).with_options(**options)
+        return self._by("mixed_model" if lacks else self.analysis).with_options(**options)
 
     def with_response(self, response: str) -> Self:
         """With another response, in whose units the priors would mean something else."""
-        return replace(self, response=response, sampling=())
+        return replace(self, response=response, priors=None)
 
     def without_offset(self) -> Self:
         kept = [text for text in self.summands if not re.match(r"offset\s*\(", text)]
@@ -190,6 +216,43 @@ class Call:
         return f"({' + '.join(left)} {'||' if is_independent else '|'} {group})"
 
 
+def _chosen(model: Model) -> Priors:
+    """The priors that the user named, in the shortest way to write them."""
+    if model.settled is None or not model.settled.named:
+        return None
+    design, prior = model.design, model.settled
+    slopes = zip((term.name for term in design.covariate_terms), prior.slopes, strict=True)
+    every = {INTERCEPT: prior.intercept, **prior.sds, **dict(slopes)}
+    chosen = {row: one for row, one in every.items() if row in prior.named}
+
+    def is_shared(rows: Sequence[str]) -> bool:
+        return (
+            len(rows) > 1 and chosen.keys() >= {*rows} and len({str(chosen[r]) for r in rows}) == 1
+        )
+
+    batches, residuals = [term.name for term in design.batches], design.residual_names
+    if is_shared(batches) and len(chosen) == len(batches):
+        return chosen[batches[0]]
+    if is_shared(residuals):
+        return {RESIDUAL if row in residuals else row: one for row, one in chosen.items()}
+    return chosen
+
+
+def _has_row(design: Design, row: str) -> bool:
+    if row in (INTERCEPT, *design.residual_names) or (row == RESIDUAL and design.residual_names):
+        return True
+    try:
+        design.term(row)
+    except AnovaError:
+        return False
+    return True
+
+
+def _typed(prior: AnyPrior) -> str:
+    """A PyMC distribution cannot be written back, so it is left for the user to fill in."""
+    return f"ba.{prior}" if isinstance(prior, Prior) else "..."
+
+
 def _as_covariate(expression: Expression, explicit: bool) -> str:
     needs_wrapper = expression.kind == "operator" or (explicit and expression.kind == "column")
     return f"I({spelt(expression)})" if needs_wrapper else spelt(expression)
@@ -201,7 +264,7 @@ def _grouping(factors: Sequence[Factor]) -> str:
 
 def quoted(value: object) -> str:
     """A name, or a list of names, as Python reads it."""
-    return json.dumps(value, ensure_ascii=False)
+    return json.dumps(value, ensure_ascii=False, default=int)
 
 
 def _split(text: str, separator: str) -> list[str]:

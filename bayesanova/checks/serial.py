@@ -9,9 +9,17 @@ import numpy as np
 
 from bayesanova.arrays import Floats, Ints
 from bayesanova.checks.interactions import slopes_name
-from bayesanova.checks.replicates import IN_A_FIELD, Replicates, TestStatistic, finding, stands_out
+from bayesanova.checks.replicates import (
+    ALONG,
+    IN_A_FIELD,
+    Replicates,
+    TestStatistic,
+    finding,
+    stands_out,
+)
 from bayesanova.checks.rewriting import Call
 from bayesanova.checks.serial_remedy import serial_advice, spatial_advice, surface, trends
+from bayesanova.checks.working_fit import on_rows
 from bayesanova.design.design import Design
 from bayesanova.design.names import is_time
 from bayesanova.design.terms import Factor, Term
@@ -61,6 +69,8 @@ def _is_clear(lagged: Floats) -> bool:
 
 
 def _is_mended(data: Replicates, blocks: list[Indicators], pairs: Ints) -> bool:
+    if blocks[0].levels == 1:  # a trend that all the series share is fitted beside their effects
+        blocks = [*on_rows(data.informative, data.blocks), *blocks]
     return not _is_clear(_lagged(Span(blocks).residuals(data.standardised), pairs))
 
 
@@ -86,7 +96,7 @@ def _along(data: Replicates, name: str, batch: Term | None, pairs: Ints) -> Test
     # Units may be numbered after the table was sorted, so a trend in their numbers is no fault.
     numbers_units = name in data.design.factors and name not in data.nesting.fixed
     matters &= could_be_time or (trend is not None and not numbers_units)
-    return TestStatistic(f"correlation along {name}", lagged, say, matters, broader)
+    return TestStatistic(ALONG.format(name), lagged, say, matters, broader)
 
 
 def _could_be_time(data: Replicates, name: str) -> bool:

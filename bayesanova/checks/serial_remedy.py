@@ -4,15 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from bayesanova.checks.remedies import aic
 from bayesanova.checks.replicates import Replicates
 from bayesanova.checks.rewriting import Call
 from bayesanova.design.terms import Term
-from bayesanova.errors import AnovaError
 from bayesanova.formula.expansion import CovarianceTerm
 from bayesanova.formula.syntax import Expression
 from bayesanova.linalg.indicators import Indicators, constant
-
-_SECONDS = 1.0
 
 
 def serial_advice(data: Replicates, time: str, batch: Term | None, trend: Call | None) -> str:
@@ -34,7 +32,7 @@ def _advice(data: Replicates, term: CovarianceTerm | None, trend: Call | None) -
             "model, so add autocorrelated errors to the model from build_model()."
         )
     call = data.call.by_likelihood().with_term(str(term))
-    if trend is None or _aic(call) < _aic(trend):
+    if trend is None or aic(call) < aic(trend):
         return f"The term {term} allows for that. Use {call}."
     return f"The term {term} would allow for that, but a trend accounts for it. Use {trend}."
 
@@ -107,14 +105,3 @@ def _covariance_term(data: Replicates, time: str, batch: Term | None) -> Covaria
     unit = () if batch is None else tuple(factor.column for factor in batch.factors)
     terms = (CovarianceTerm(kind, (column,), unit) for kind in kinds)
     return next((term for term in terms if data.call.with_term(str(term)).runs()), None)
-
-
-def _aic(call: Call) -> float:
-    """NaN if there is no quick likelihood fit."""
-    from bayesanova.engines.likelihood.fitting import fit_likelihood
-
-    try:
-        solution = fit_likelihood(call.read(), "ml", budget=_SECONDS)
-    except AnovaError:
-        return np.nan
-    return solution.criterion + 2 * solution.parameters

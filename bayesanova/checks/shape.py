@@ -1,8 +1,6 @@
 """Whether the response has the distribution that its family assumes."""
 
 from collections.abc import Iterator
-from functools import partial
-from itertools import combinations
 
 import numpy as np
 
@@ -17,12 +15,11 @@ from bayesanova.checks.remedies import SKEWNESS_THAT_MATTERS, advice
 from bayesanova.checks.replicates import IN_A_FIELD, Replicates, TestStatistic, finding
 from bayesanova.checks.rewriting import Call
 from bayesanova.checks.spread import HEAVY_TAILS
-from bayesanova.design.terms import Covariate, Factor
 from bayesanova.design.variables import spelt
-from bayesanova.linalg.indicators import cross, parents, sparse
 from bayesanova.notes import Note
 from bayesanova.tables.numbers import number
 
+_RANGE = "range"
 # The share of rows at an extreme value that shows it to be a floor or a ceiling.
 _PILED_UP = 0.05
 # Whole numbers between two ends are a rating scale if it has no more points than 0 to 10 has.
@@ -66,28 +63,32 @@ def tails(data: Replicates) -> Iterator[TestStatistic]:
             f"{row}, is {abs(values[0, worst]):.1f} SDs out. Check such rows for errors. {remedy}",
         )
 
+    # Neither a transformation nor heavier tails can spread out a pile at one end.
+    is_piled = np.isfinite(_evident_range(data.design.observed.values, False)).any()
+    broader = (IN_A_FIELD, _RANGE) if is_piled else (IN_A_FIELD,)
     matters = abs(excess[0]) > SKEWNESS_THAT_MATTERS
-    yield TestStatistic("skewness", np.abs(excess), on_skew, matters, (IN_A_FIELD,))
+    yield TestStatistic("skewness", np.abs(excess), on_skew, matters, broader)
     if "kurtosis" in family.checks:
         kurtosis = np.maximum(np.einsum("ij,ij->i", squares, squares) / values.shape[1], 1)
         matters = kurtosis[0] > 1.25 * np.median(kurtosis[1:])
-        yield TestStatistic(HEAVY_TAILS, np.log(kurtosis), on_tails, matters, (IN_A_FIELD,))
+        yield TestStatistic(HEAVY_TAILS, np.log(kurtosis), on_tails, matters, broader)
 
 
 def dispersion(data: Replicates) -> Iterator[TestStatistic]:
     """Pearson's χ², for the families whose variance is fixed by the mean."""
     if not has_fixed_dispersion(data.model):
         return
-    squares = np.maximum(np.einsum("ij,ij->i", data.residuals, data.residuals), 1e-12)
+    squares = np.maximum(data.squares, 1e-12)
     ratio = squares[0] / squares[1:].mean()
 
     def say() -> Note:
         call = with_free_dispersion(data.call) if ratio > 1 else _as_gaussian(data)
+        remedy = advice(call, "Look for counts that were copied or computed from one another.")
         return finding(
             "dispersion",
             f"The counts show {'over' if ratio > 1 else 'under'}dispersion: their variance is "
             f"{number(ratio, 2)} times what the {data.model.family.name} family allows, so "
-            f"intervals are too {'narrow' if ratio > 1 else 'wide'}. Use {call}.",
+            f"intervals are too {'narrow' if ratio > 1 else 'wide'}. {remedy}",
         )
 
     roots = np.cbrt(squares)
@@ -135,7 +136,7 @@ def bounds(data: Replicates) -> Iterator[TestStatistic]:
             f"'{design.observed.name}' evidently has{piled}. {remedy}",
         )
 
-    yield TestStatistic("range", -outside, say, bool(outside[1:].mean() > 0.01))
+    yield TestStatistic(_RANGE, -outside, say, bool(outside[1:].mean() > 0.01))
 
 
 def _within_range(data: Replicates, low: float, high: float) -> Call | None:
@@ -181,50 +182,3 @@ def _evident_range(y: Floats, is_untransformed: bool) -> tuple[float, float]:
     if len(counts) > 1 and counts[-1] >= max(piled, counts[-2] / 2):
         high = float(y.max())
     return low, high
-
-
-_MOST_FACTORS = 8
-_FEWEST_ROWS_PER_CELL = 5
-
-
-def lack_of_fit(data: Replicates) -> Iterator[TestStatistic]:
-    """Overdispersion of the two-way cells that the model leaves out, and a bend in each slope."""
-    design = data.design
-    if not data.design.is_binary:
-        return
-    columns = (factor for factor in design.factors.values() if not factor.made_from)
-    factors = sorted(columns, key=lambda factor: factor.levels)[:_MOST_FACTORS]
-    batches = [data.within(term.block) for term in design.batches if not term.covariates]
-    residuals = data.residuals[:, data.informative]
-    for a, b in combinations(factors, 2):
-        cells = cross([data.within(a.block), data.within(b.block)])
-        is_modelled = any(parents(batch, cells) is not None for batch in batches)
-        if not is_modelled and cells.levels * _FEWEST_ROWS_PER_CELL <= len(cells.codes):
-            squares = (residuals @ sparse([cells])) ** 2 @ (1 / cells.sums())
-            say = partial(_on_cells, data, a, b)
-            yield TestStatistic(f"cells of {a.name}:{b.name}", np.cbrt(squares), say, True)
-    for name, covariate in design.covariates.items():
-        values = covariate.values[data.rows]
-        # The logit's weight for a row is the SD of its response.
-        bend = data.residuals @ (data.sd * (values - values.mean()) ** 2)
-        if covariate.expression.kind == "column" and bend.std() > 1e-6 * values.var():
-            yield TestStatistic(
-                f"curve in {name}", np.abs(bend), partial(_on_bend, data, covariate), True
-            )
-
-
-def _on_cells(data: Replicates, a: Factor, b: Factor) -> Note:
-    fixed = {f for term in data.design.fixed_terms for f in term.factors}
-    add = data.call.with_interaction if fixed.issuperset([a, b]) else data.call.with_batch
-    return finding(
-        "fit",
-        f"The rates in the cells of '{a.name}:{b.name}' vary more than the model allows, which "
-        f"points to an interaction. Use {add([a, b])}.",
-    )
-
-
-def _on_bend(data: Replicates, covariate: Covariate) -> Note:
-    call = data.call.with_term(f"I({spelt(covariate.expression)}^2)")
-    return finding(
-        "fit", f"The log odds are not a straight line in '{covariate.name}'. Use {call}."
-    )

@@ -44,7 +44,8 @@ class Stratum:
 
     block:   its columns; slopes are orthogonal, within each level, to what the level already has.
     coarser: the other missing strata that its columns span.
-    inner:   their groupings and those of the terms that it spans, to which it adds its `df`.
+    lower:   those with slopes on a lower power of its column, which keep its origin from mattering.
+    inner:   the groupings of the coarser ones and of the terms that it spans. It adds its `df`.
     error:   the random term that it is tested against, or None for the residual.
     """
 
@@ -55,6 +56,7 @@ class Stratum:
     terms: list[Term]
     df: int = 0
     coarser: list["Stratum"] = field(default_factory=list)
+    lower: list["Stratum"] = field(default_factory=list)
     inner: list[Indicators] = field(default_factory=list)
     error: Term | None = None
 
@@ -155,6 +157,7 @@ def _count_df(stratum: Stratum, design: Design, earlier: list[Stratum]) -> bool:
     ]
     rows = block.representatives()
     if stratum.covariates:
+        stratum.lower = [s for s in _related(stratum, earlier) if s.block.levels == block.levels]
         spanned = [term.block for term in alike if parents(block, term.block) is not None]
         stratum.inner = [b._replace(values=None) for b in spanned]
         within = _within_levels(stratum, design, earlier, design.size)
@@ -167,6 +170,15 @@ def _count_df(stratum: Stratum, design: Design, earlier: list[Stratum]) -> bool:
     return stratum.df > 0
 
 
+def _related(stratum: Stratum, others: list[Stratum]) -> Iterator[Stratum]:
+    """Those with slopes on one of its columns, in its levels or finer ones."""
+    columns = {column for c in stratum.covariates for column in c.expression.columns}
+    for other in others:
+        shares = any(columns.intersection(c.expression.columns) for c in other.covariates)
+        if shares and parents(other.block, stratum.block) is not None:
+            yield other
+
+
 def _within_levels(
     stratum: Stratum, design: Design, others: list[Stratum], weights: Floats
 ) -> Indicators:
@@ -174,13 +186,8 @@ def _within_levels(
     block = stratum.block
     if block.values is None:
         return block
-    columns = {column for c in stratum.covariates for column in c.expression.columns}
     before = others[: others.index(stratum)] if stratum in others else others
-    related = [
-        other.block
-        for other in before
-        if any(columns.intersection(c.expression.columns) for c in other.covariates)
-    ]
+    related = [other.block for other in _related(stratum, before)]
     slopes = [*(term.block for term in design.batches if term.covariates), *related]
     basis = [block._replace(values=None)]
     for own in [*(b for b in slopes if parents(b, block) is not None), block]:
@@ -267,7 +274,8 @@ def _larger(call: Call, screened: list[_Screened]) -> Call:
 
 def _with_coarser(screened: list[_Screened]) -> list[Stratum]:
     """A batch comes with its margins, as in `Error(subject / (a * b))`."""
-    return list(dict.fromkeys(s for one in screened for s in (*one.stratum.coarser, one.stratum)))
+    strata = (one.stratum for one in screened)
+    return list(dict.fromkeys(other for s in strata for other in (*s.coarser, *s.lower, s)))
 
 
 def _tests(call: Call) -> pd.DataFrame | None:

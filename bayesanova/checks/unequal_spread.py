@@ -2,14 +2,18 @@
 
 A level's mean absolute residual is set against that of the rest, after Levene (1960). Their ratio
 is roughly an F, whose df shrink as the residuals' tails grow heavier (Box 1953).
+
+A few rows can hide their noise, and it is just then that they make a null effect look clear. So
+weaker evidence is enough if the level differs from the rest only under the pooled error.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesanova.arrays import Bools, Floats
+from bayesanova.checks.level_apart import LevelApart
 from bayesanova.checks.rewriting import Call
 from bayesanova.checks.working_fit import (
     QuickFits,
@@ -30,8 +34,10 @@ from bayesanova.tables.numbers import number
 # differences show as heavy tails instead.
 MOST_SPREADS = 50
 _MOST_TERMS = 15
-# Under 5%, to leave room for the approximation in small groups with heavy tails.
-_LEVEL = 0.03
+# Significance levels, each divided among the groupings. The first only earns a closer look. The
+# second is enough if a verdict turns on it, and the third in any case.
+_WORTH_A_LOOK, _WEAK, _CLEAR = 0.5, 0.08, 0.02
+_ALPHA = 0.05
 # How many times its stated variance a level's contrast with the rest, or its mean, must have. A 95%
 # interval then covers 92% or 89%.
 _CONTRAST_MATTERS, _MEAN_MATTERS = 1.25, 1.5
@@ -54,11 +60,15 @@ class Grouping(NamedTuple):
 
 
 class ErrorStratum(NamedTuple):
-    """The levels of `unit`, or the rows if it is None. `sds` are those of their residuals."""
+    """The levels of `unit`, or the rows if it is None. `sds` are those of their residuals.
+
+    `apart` keeps each level that has had a closer look, for the design's other responses.
+    """
 
     unit: Term | None
     sds: Floats
     groupings: list[Grouping]
+    apart: dict[tuple[str, int], LevelApart]
 
 
 class Noisy(NamedTuple):
@@ -111,35 +121,38 @@ def _stratum(design: Design, unit: Term | None, terms: Sequence[Term]) -> ErrorS
         left = np.full(count, df / count)
         shares = [np.full(block.levels, df / block.levels) for block in cells]
     else:
-        blocks, weights = [term.block for term in terms_above(design, unit)], design.size
-        if unit is not None:
-            blocks = [on_units for block in blocks if (on_units := restrict(block, unit.block))]
-            weights = unit.block.sums(weights)
-        left = left_by_fit(blocks, weights, df)
+        weights = design.size if unit is None else unit.block.sums(design.size)
+        left = left_by_fit(_blocks_on(unit, terms_above(design, unit)), weights, df)
         shares = [block.sums(left) for block in cells]
     groupings = map(Grouping, (term.factors for term in terms), cells, shares)
     kept = [g for g in groupings if (g.df >= _FEWEST_DF).sum() > 1 and df >= _FEWEST_IN_ALL]
-    return ErrorStratum(unit, np.sqrt(left), kept)
+    return ErrorStratum(unit, np.sqrt(left), kept, {})
+
+
+def _blocks_on(unit: Term | None, terms: Sequence[Term]) -> list[Indicators]:
+    blocks = (term.block if unit is None else restrict(term.block, unit.block) for term in terms)
+    return [block for block in blocks if block]
 
 
 def noisy_level(strata: Sequence[ErrorStratum], fits: QuickFits) -> Noisy | None:
     """The clearest such level. Its grouping is crossed with any other that would still show one."""
     if not strata:
         return None
-    level = _LEVEL / sum(len(stratum.groupings) for stratum in strata)
+    count = sum(len(stratum.groupings) for stratum in strata)
     in_rows, in_units = None, []
     for stratum in strata:
         residuals = _residuals(stratum, fits)
-        if (noisy := _noisiest(stratum, residuals, level)) is None:
+        if (noisy := _noisiest(stratum, residuals, _WORTH_A_LOOK / count)) is None:
             continue
-        floor = rounding_floor(fits.model.design.less_offset)
-        if noisy.sizes.max() <= floor:
+        design = fits.model.design
+        floor = rounding_floor(design.less_offset)
+        if noisy.sizes.max() <= floor or not _bears_a_closer_look(noisy, residuals, design, count):
             continue
         if stratum.unit is not None:
             in_units.append(noisy)
             continue
         evened = residuals / noisy.grouping.block.times(np.maximum(noisy.sizes, floor))
-        second = _noisiest(stratum, evened, level)
+        second = _noisiest(stratum, evened, _CLEAR / count)
         in_rows = (second and _crossed(noisy, second, residuals)) or noisy
     return next((noisy for noisy in in_units if not _comes_from_rows(noisy, fits)), in_rows)
 
@@ -150,25 +163,68 @@ def _residuals(stratum: ErrorStratum, fits: QuickFits) -> Floats:
     if stratum.unit is None:
         is_weighted = fits.model.design.weights is not None
         return fit.residuals * np.sqrt(fit.weights) if is_weighted else fit.residuals
-    units = stratum.unit.block
-    return units.sums(fit.weights * fit.residuals) / units.sums(fit.weights)
+    return _unit_means(stratum.unit, fit.residuals, fit.weights)
+
+
+def _unit_means(unit: Term, values: Floats, weights: Floats) -> Floats:
+    return unit.block.sums(weights * values) / unit.block.sums(weights)
 
 
 def _noisiest(stratum: ErrorStratum, residuals: Floats, level: float) -> Noisy | None:
-    """Each p is adjusted for the levels, of which the small ones, where the harm is, count most."""
-    from scipy.special import fdtrc
-
     weighted, found = np.abs(residuals) * stratum.sds, []
     for grouping in stratum.groupings:
         df = np.maximum(grouping.df, 1e-9)
         sizes, is_tested = grouping.block.sums(weighted) / df, df >= _FEWEST_DF
         if (matters := is_tested & _matters(sizes**2, df)).any():
             ratio = sizes / np.maximum(_of_the_rest(sizes, df), 1e-9 * sizes.max())
-            noise = _noise(residuals, stratum.sds)
-            p = fdtrc(2 * df / noise, 2 * (df.sum() - df) / noise, ratio)
-            p = np.where(matters, p * df * (is_tested / df).sum(), np.inf)
+            p = _p_of(ratio, df, df.sum() - df, _noise(residuals, stratum.sds))
+            p = np.where(matters, p * _multiples(df), np.inf)
             found.append(Noisy(float(p.min()), stratum, grouping, int(p.argmin()), sizes))
     return min((one for one in found if one.p < level), key=lambda one: one.p, default=None)
+
+
+def _p_of(ratio: Any, df: Any, rest_df: Any, noise: float) -> Any:
+    from scipy.special import fdtrc
+
+    return fdtrc(2 * df / noise, 2 * rest_df / noise, ratio)
+
+
+def _multiples(df: Floats) -> Floats:
+    """What adjusts each p for the levels, of which small ones, where the harm is, count most."""
+    return np.asarray(df * (1 / df[df >= _FEWEST_DF]).sum())
+
+
+def _bears_a_closer_look(noisy: Noisy, residuals: Floats, design: Design, count: int) -> bool:
+    """Test the level again with its residuals parted from the rest's, as one of `count` tests."""
+    grouping, unit, apart = noisy.grouping, noisy.stratum.unit, _apart(noisy, design)
+    if min(apart.df) < 1:
+        return False
+    parted, inside = apart.parted(residuals), apart.inside
+    sums = [np.abs(parted[side]) @ apart.sds[side] for side in (inside, ~inside)]
+    ratio = sums[0] / apart.df[0] / max(sums[1] / apart.df[1], 1e-9 * sums[0])
+    # The tails look too heavy if the level is noisy, and too light once it is scaled to the rest.
+    noises = [_noise(r, apart.sds) for r in (parted, parted / np.where(inside, ratio, 1))]
+    p = (
+        _p_of(ratio, *apart.df, np.average(noises, weights=(2, 1)))
+        * _multiples(grouping.df)[noisy.level]
+        * count
+    )
+    if not _CLEAR <= p < _WEAK:
+        return bool(p < _CLEAR)
+    y = design.less_offset if unit is None else _unit_means(unit, design.less_offset, design.size)
+    return apart.is_clear_only_if_pooled(y, parted, _ALPHA / (grouping.block.levels - 1))
+
+
+def _apart(noisy: Noisy, design: Design) -> LevelApart:
+    stratum, grouping, unit = noisy.stratum, noisy.grouping, noisy.stratum.unit
+    if (key := (grouping.name, noisy.level)) not in stratum.apart:
+        terms = terms_above(design, unit)
+        others = [t for t in terms if t.random or set(t.factors).isdisjoint(grouping.factors)]
+        weights = design.size if unit is None else np.ones(unit.levels)
+        inside = grouping.block.codes == noisy.level
+        blocks = _blocks_on(unit, terms), _blocks_on(unit, others)
+        stratum.apart[key] = LevelApart(inside, *blocks, weights, stratum.sds)
+    return stratum.apart[key]
 
 
 def _matters(variances: Floats, df: Floats) -> Bools:
@@ -218,10 +274,20 @@ def _comes_from_rows(noisy: Noisy, fits: QuickFits) -> bool:
     return bool(2 * excess > (noisy.sizes[noisy.level] ** 2 - noisy.rest**2) * residual_df(design))
 
 
+def _has_separate_errors(call: Call, grouping: Grouping) -> bool:
+    """Whether the classical table corrects its test, and gives each pair an error of its own."""
+    from bayesanova.checks.differences import classical_sphericity
+
+    corrected = map(call.design.term, classical_sphericity(call).corrected)
+    return any(term.factors == grouping.factors for term in corrected)
+
+
 def unequal_spread(call: Call, noisy: Noisy | None) -> Iterator[Note]:
     if noisy is None:
         return
     grouping, unit = noisy.grouping, noisy.stratum.unit
+    if call.analysis == "classical_anova" and _has_separate_errors(call, grouping):
+        return
     rows, floor = grouping.block.representatives(), rounding_floor(call.design.less_offset)
     what, remedy = "residuals", f"Use {call.by_likelihood(sigma_by=grouping.name)}."
     if unit is not None:

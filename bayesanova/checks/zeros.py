@@ -93,8 +93,7 @@ def _overdispersed(data: Replicates, observed: int) -> Call | None:
     if not has_fixed_dispersion(data.model):
         return None
     mean = np.maximum(data.mean, 1e-8)
-    squares = (data.residuals**2).sum(axis=1)
-    excess = max(squares[0] / squares[1:].mean() - 1, 1e-6)
+    excess = max(data.squares[0] / data.squares[1:].mean() - 1, 1e-6)
     if family.has_trials:  # the beta-binomial's chance of no success
         total = max((size.mean() - 1) / excess - 1, 0.1)
         a, b = total * mean, total * np.maximum(1 - mean, 1e-8)

@@ -28,7 +28,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Options:
-    """What the user said besides the formula. With the table, it rebuilds the design."""
+    """What the user said besides the formula. With the table, it rebuilds the design.
+
+    `sheet` and `missing` have done their work once the table is read. A remedy repeats them.
+    """
 
     family: str = "gaussian"
     random: tuple[str, ...] | None = None
@@ -39,6 +42,8 @@ class Options:
     zero_inflation: str | None = None
     frequencies: str | None = None
     untreated: tuple[str, ...] | None = None
+    sheet: str | int | None = None
+    missing: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -53,9 +53,9 @@ def read_table(
         places = locate(names, list(data.columns))
         return replace(data, columns={n: replace(held[i], name=n) for n, i in places.items()})
     if isinstance(data, Page | StatisticsFile):
-        return data.table(names, _marks(missing))
+        return data.table(names, missing_marks(missing))
     try:
-        return from_pandas(as_pandas(data, names), names, _marks(missing))
+        return from_pandas(as_pandas(data, names), names, missing_marks(missing))
     except UnicodeError as error:
         raise AnovaError(f"The data hold text that was not decoded properly: {error}.") from None
 
@@ -97,7 +97,7 @@ def column_names(data: Any, *, sheet: str | int | None = None) -> list[str]:
     return headers_in_memory(data)
 
 
-def _marks(missing: Marks) -> list[str] | None:
+def missing_marks(missing: Marks) -> list[str] | None:
     if missing is None:
         return None
     marks = [missing] if isinstance(missing, str) or not isinstance(missing, Iterable) else missing

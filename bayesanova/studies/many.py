@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesanova.api.description import design_notes
-from bayesanova.api.preparation import options_from, with_layout_warning
+from bayesanova.api.preparation import options_from, with_layout_warning, with_reading
 from bayesanova.api.summary import (
     SLOPE_COLUMNS,
     SUMMARY_COLUMNS,
@@ -128,9 +128,7 @@ class _Shared:
         self.sampler = Sampler(model) if model.family.is_gaussian else None
         self.plan: independence.IndependencePlan | None = None
         self.written = read_formula(job.formula)
-        self.call = Call.of(model, "anova_many").with_options(
-            event=job.options.event, levels=job.options.levels
-        )
+        self.call = replace(Call.of(model, "anova_many"), options=job.options, priors=job.priors)
         self.screens = Screens(design, many=True)
         # Missing rows can change the design, as when a level goes or terms become confounded.
         self.notes = [
@@ -293,6 +291,7 @@ def anova_many(
     options = options_from(
         family, random, weights, sigma_by, event, levels, zero_inflation, frequencies, untreated
     )
+    options = with_reading(options, sheet, missing)
     if written.response is not None:
         raise AnovaError(
             f"With many responses the formula has no left side: leave '{written.response}' out."
@@ -301,8 +300,8 @@ def anova_many(
     tail_of(prob)
     names = columns_needed(written, options)
     data = open_data(data, names, sheet=sheet)
-    table = read_table(data, names, missing=missing)
-    columns = read_responses(responses, data, table, missing)
+    table = read_table(data, names, missing=options.missing)
+    columns = read_responses(responses, data, table, options.missing)
     right_side = formula if formula.lstrip().startswith("~") else f"~ {formula}"
     seed, ess = settle_seed(seed), whole_number("ess", ess, 10)
     model = read_model(formula, table, options)

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import bayesanova as ba
-from tests.remedied import call_in, note_of, remedied
+from tests.audit.remedies.calls import call_in, remedied
+from tests.noted import note_of
 
 UNITS, TIMES = 24, 8
 UNIT = np.repeat(np.arange(UNITS), TIMES)

@@ -14,8 +14,8 @@ from bayesanova.checks.screens import Screens
 from bayesanova.checks.working_fit import QuickFits, left_by_fit
 from bayesanova.design.design import Options
 from bayesanova.model.model import read_model
-from tests.noted import code_set
-from tests.remedied import call_in, note_of, remedied
+from tests.audit.remedies.calls import call_in, remedied
+from tests.noted import code_set, note_of
 from tests.warning_rates import crossed, effects
 
 GROUPS = pd.DataFrame({"g": np.repeat(["small", "one", "two"], [6, 24, 24])})

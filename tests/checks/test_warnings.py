@@ -18,8 +18,8 @@ from bayesanova.design.design import Options
 from bayesanova.formula.syntax import Expression
 from bayesanova.linalg.indicators import parents
 from bayesanova.model.model import Model, read_model
-from tests.noted import code_set
-from tests.remedied import note_of, remedied
+from tests.audit.remedies.calls import remedied
+from tests.noted import code_set, note_of
 from tests.warning_rates import DESIGNS, crossed, effects, simulated
 
 ANALYSES = [ba.classical_anova, ba.mixed_model, partial(ba.anova, seed=1)]

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import bayesanova as ba
-from tests.noted import code_set
-from tests.remedied import note_of, remedied
+from tests.audit.remedies.calls import remedied
+from tests.noted import code_set, note_of
 
 RNG = np.random.default_rng(0)
 VISITS = pd.DataFrame({"g": list("ab") * 20, "minutes": RNG.integers(10, 900, 40)})

@@ -10,8 +10,8 @@ from scipy.special import expit
 import bayesanova as ba
 from bayesanova.api.preparation import prepare
 from bayesanova.model.model import Model
+from tests.audit.remedies.calls import remedied
 from tests.model.test_families import assert_averages_zero, derivative
-from tests.remedied import remedied
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesanova.AnovaWarning")
 
