@@ -49,7 +49,7 @@ class WithResidualCovariance(Pictures):
         >>> sleep = ba.datasets.load("sleep")
         >>> fit = ba.mixed_model("reaction ~ days + ar1(days | subject)", sleep)
         >>> fit.residual_parameters().loc["correlation"].round(2).to_dict()
-        {'estimate': 0.8, 'low': 0.7, 'high': 0.87}
+        {'estimate': 0.8, 'low': 0.71, 'high': 0.88}
         """
         return self._fitted_covariance(prob).parameters()
 

@@ -3,6 +3,7 @@
 import warnings
 from contextlib import contextmanager, suppress
 from copy import copy
+from dataclasses import replace
 from typing import NamedTuple
 from unittest import mock
 
@@ -78,7 +79,9 @@ def forced(sampler):
 
     def recorded(self, model, **options):
         gibbs = SAMPLERS[sampler].make(model)
-        runs.append((model, gibbs, posterior := sample(self, model, **options, gibbs=gibbs)))
+        posterior = sample(self, model, **options, gibbs=gibbs)
+        # The unpooled estimates go on to change their draws in place.
+        runs.append((model, gibbs, replace(posterior, coefficients=posterior.coefficients.copy())))
         return posterior
 
     with mock.patch.object(Sampler, "sample", recorded):

@@ -7,6 +7,8 @@ from scipy import optimize, special, stats
 
 import bayesanova as ba
 from bayesanova.engines.likelihood.laplace.bias import adjustment
+from bayesanova.engines.likelihood.profile import Profile
+from bayesanova.engines.likelihood.restricted import adjusted_for_fixed
 from tests.simulation import crossed
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesanova.AnovaWarning")
@@ -50,14 +52,17 @@ def test_the_log_likelihood_stays_the_greatest_and_compare_warns(sites):
     assert "sparse-levels" in {note.code for note in ba.compare(fits).attrs["notes"]}
 
 
-def test_a_bias_reduced_fit_has_the_profile_intervals_of_ml(sites):
+def test_a_bias_reduced_fit_profiles_the_plain_likelihood(sites):
     data = sites.assign(batch=np.random.default_rng(0).permutation(len(sites)) % 6)
     reduced, plain = (
         ba.mixed_model("y ~ trt * site + (1 | batch)", data, family="poisson", method=method)
         for method in (None, "ml")
     )
     assert "bias-reduced" in notes(reduced)
-    assert reduced.intervals()["high"].item() == pytest.approx(plain.intervals()["high"].item())
+    # Both then allow for the fixed terms' df, which `method="ml"` alone does not.
+    expected = Profile(adjusted_for_fixed(plain.solution), "batch").interval(0.95)[1]
+    assert reduced.intervals()["high"].item() == pytest.approx(expected, rel=1e-4)
+    assert plain.intervals()["high"].item() < expected
 
 
 def test_ml_is_kept_where_levels_are_ample_or_it_is_asked_for(sites):

@@ -54,8 +54,11 @@ def _cell(eta: float, y: float, logit: float, theta: float) -> tuple[float, floa
 
 
 def _rising(y: float, theta: float) -> tuple[float, float]:
-    """The log of Γ(theta + y) / (Γ(theta) theta^y), and its derivative in theta."""
-    product, slope, done = 1.0, 0.0, min(y, _SMALL_COUNT)
+    """The log of Γ(theta + y) / (Γ(theta) theta^y), and its derivative in theta.
+
+    Added events leave fractions. A `y` below 1 is that share of a one, for which this is zero.
+    """
+    product, slope, done = 1.0, 0.0, float(max(int(min(y, _SMALL_COUNT)), 1))
     for j in range(1, int(done)):
         product *= 1 + j / theta
         slope -= j / (theta * (theta + j))
