@@ -33,7 +33,8 @@ from bayesanova.progress import Progress
 from bayesanova.workers import cores
 
 TUNING = 400
-TARGET_ACCEPT = 0.9
+# A run that diverges is made again at the next of these, and so with shorter steps.
+TARGET_ACCEPTS = (0.9, 0.98, 0.997)
 # Over all chains.
 FIRST_DRAWS, MOST_DRAWS = 4_000, 40_000
 # Below this many rows × terms a gradient is quicker than handing the GIL to another thread.
@@ -62,10 +63,13 @@ def sample_nuts(
     threaded = design.n * len(design.terms) > _THREADED_WORK
     threads = min(chains, cores()) if threaded else 1
     with Progress("NUTS", progress) as bar:
-        compiled = _compile(model, threaded)
+        compiled, (accept, *higher) = _compile(model, threaded), TARGET_ACCEPTS
         while True:
-            trace = _run(compiled, count, chains, threads, seed, bar)
+            trace = _run(compiled, count, chains, accept, threads, seed, bar)
             posterior = replace(from_idata(model, trace), sampler="nuts", seed=seed)
+            if posterior.divergences and higher:
+                accept, *higher = higher
+                continue
             ess, rhat = posterior.convergence
             if draws or (ess >= ESS_WANTED and rhat <= RHAT_WANTED):
                 return posterior
@@ -121,7 +125,9 @@ def _without_gil(function: Callable[[Floats], Any]) -> Any:
     return numba.njit(nogil=True)(lambda position: function(position))
 
 
-def _run(compiled: Any, draws: int, chains: int, threads: int, seed: int, bar: Progress) -> Any:
+def _run(
+    compiled: Any, draws: int, chains: int, accept: float, threads: int, seed: int, bar: Progress
+) -> Any:
     bar.expect(chains * (TUNING + draws))
     done = 0
 
@@ -138,7 +144,7 @@ def _run(compiled: Any, draws: int, chains: int, threads: int, seed: int, bar: P
         chains=chains,
         cores=threads,
         seed=int(np.random.SeedSequence(seed).generate_state(1)[0]),
-        target_accept=TARGET_ACCEPT,
+        target_accept=accept,
         save_warmup=False,
         progress_bar=False,
         progress_callback=report,

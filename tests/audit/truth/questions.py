@@ -13,7 +13,14 @@ from tests.audit.truth import values
 from tests.audit.verdicts import verdicts
 
 # Warnings that state a fact about the data or the fit, and so are not false on a true model.
-FACTS = {"confounded", "separation", "not-estimable", "pairs-after-f", "check-prior"}
+FACTS = {
+    "confounded",
+    "separation",
+    "not-estimable",
+    "pairs-after-f",
+    "endless-range",
+    "check-prior",
+}
 _PREDICTED_ROWS = 6
 
 
