@@ -15,7 +15,9 @@ from bayesanova.checks.remedies import SKEWNESS_THAT_MATTERS, advice
 from bayesanova.checks.replicates import IN_A_FIELD, Replicates, TestStatistic, finding
 from bayesanova.checks.rewriting import Call
 from bayesanova.checks.spread import HEAVY_TAILS
+from bayesanova.design.design import Design
 from bayesanova.design.variables import spelt
+from bayesanova.linalg.indicators import by_value, constant, cross
 from bayesanova.notes import Note
 from bayesanova.tables.numbers import number
 
@@ -53,9 +55,9 @@ def tails(data: Replicates) -> Iterator[TestStatistic]:
         worst = int(squares[0].argmax())
         row = data.design.row_name(data.rows[data.informative[worst]])
         call = data.call if family.has_residual else remedies.on_log_scale(data)
-        # Student's t takes no covariance term.
+        # Student's t takes no covariance term, and would fit a majority of tied rows exactly.
         remedy = f"To give them less weight, use {call.bayesian(family='student_t')}."
-        if data.design.repeated is not None:
+        if data.design.repeated is not None or _mostly_tie(data.design):
             remedy = "Refit without them to see whether a conclusion rests on them."
         return finding(
             "tails",
@@ -72,6 +74,15 @@ def tails(data: Replicates) -> Iterator[TestStatistic]:
         kurtosis = np.maximum(np.einsum("ij,ij->i", squares, squares) / values.shape[1], 1)
         matters = kurtosis[0] > 1.25 * np.median(kurtosis[1:])
         yield TestStatistic(HEAVY_TAILS, np.log(kurtosis), on_tails, matters, broader)
+
+
+def _mostly_tie(design: Design) -> bool:
+    """Whether most rows repeat the commonest value of their cell of the fixed factors."""
+    cells = cross([constant(design.n), *(f.block for t in design.fixed_terms for f in t.factors)])
+    alike = cross([cells, by_value(design.observed.values)])
+    most = np.zeros(cells.levels)
+    np.maximum.at(most, cells.codes[alike.representatives()], alike.sums())
+    return bool(2 * (most - 1).sum() > design.n - cells.levels)
 
 
 def dispersion(data: Replicates) -> Iterator[TestStatistic]:

@@ -31,7 +31,7 @@ from bayesanova.linalg.indicators import constant, sparse, times_all
 from bayesanova.linalg.span import residuals_on
 from bayesanova.linalg.threads import blas_threads_for
 from bayesanova.model.families.base import Family
-from bayesanova.model.model import JointPrior, Model
+from bayesanova.model.model import JointPrior, Model, sd_units
 from bayesanova.model.priors import (
     AnyPrior,
     HalfCauchy,
@@ -253,6 +253,10 @@ class UnpooledEstimates(PosteriorEstimates):
 def _widened(model: Model, hierarchical: Posterior, held: tuple[Term, ...]) -> JointPrior:
     design = model.design
     wide = model.prior.scale * (_WIDE if model.family.has_residual else _WIDE_ON_LINK)
+    if design.repeated is not None:
+        # That sampler's equations lose a prior that is too far above the noise to rounding. This
+        # one still shrinks an effect by only a few millionths of its standard error.
+        wide *= min(1.0, _noise(design, hierarchical) / model.prior.scale) ** 0.5
     priors = dict(model.prior.sds)
     for term in held:
         priors[term.name] = Held(wide * _cancellation(term, held) / term.unit)
@@ -268,6 +272,13 @@ def _widened(model: Model, hierarchical: Posterior, held: tuple[Term, ...]) -> J
         pairs = zip(design.covariate_terms, slopes, strict=True)
         slopes = tuple(Normal(0, wide) if term in free else prior for term, prior in pairs)
     return replace(model.prior, sds=priors, slopes=slopes)
+
+
+def _noise(design: Design, posterior: Posterior) -> float:
+    """The largest random or residual SD, in the response's units."""
+    units, sds = sd_units(design), np.median(posterior.sigma, axis=(0, 1))
+    rows = [*(term.name for term in design.batches if term.random), *design.residual_names]
+    return max(units[row] * float(sds[design.row_names.index(row)]) for row in rows)
 
 
 def _cancellation(term: Term, held: tuple[Term, ...]) -> float:

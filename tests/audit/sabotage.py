@@ -1,10 +1,13 @@
 """Faults put in on purpose, to show that the audit can fail."""
 
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import partial, wraps
+from functools import cache, partial, wraps
+from types import FunctionType
 from unittest import mock
 
 from bayesanova.api.result import Result
+from bayesanova.compiled import kernel
+from bayesanova.engines.gibbs.sweep import chains, loop
 
 
 @contextmanager
@@ -34,10 +37,25 @@ def _bias(table):
     return {name: table[name] + error / 3 for name in ("estimate", "low", "high")}
 
 
+def _leave_the_residuals(data, state, responses):
+    pass
+
+
+@cache
+def _drifting_sweeps():
+    """The sweeps of a model with a link, compiled so that rounding errors in residuals compound."""
+    sound = loop.metropolis_sweeps.function
+    names = sound.__globals__ | {"rebuild_residuals": _leave_the_residuals}
+    drifting = kernel(wraps(sound)(FunctionType(sound.__code__, names)))
+    drifting.origin = _drifting_sweeps
+    return drifting
+
+
 # By name, a context manager under which the product is wrong.
 SABOTAGES = {
     "narrow": partial(_altered_estimates, _narrow),
     "bias": partial(_altered_estimates, _bias),
+    "drift": lambda: mock.patch.object(chains, "metropolis_sweeps", _drifting_sweeps()),
 }
 
 

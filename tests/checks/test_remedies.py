@@ -9,6 +9,7 @@ import pytest
 import bayesanova as ba
 from tests.audit.remedies.calls import call_in, remedied
 from tests.noted import note_of
+from tests.simulation import crossed
 
 UNITS, TIMES = 24, 8
 UNIT = np.repeat(np.arange(UNITS), TIMES)
@@ -144,6 +145,15 @@ def test_serial_correlation_gets_the_structure_that_mends_it(times, term):
     mended = remedied(finding, data)
     assert mended.design.formula == f"y ~ I(t) + (1 | id) + {term}"
     assert not mended.check()
+
+
+def test_students_t_is_not_offered_where_most_rows_tie():
+    data = crossed(a=2, r=100).assign(y=np.repeat([-3.0, 4.0], 100))
+    data.loc[::10, "y"] += np.random.default_rng(0).normal(size=20)
+    note = note_of(ba.mixed_model("y ~ a", data).check(), "check-tails")
+    assert "student_t" not in note
+    with pytest.raises(ba.AnovaError, match="tied"):
+        ba.anova("y ~ a", data, family="student_t", seed=1)
 
 
 def test_hundreds_of_items_get_heavy_tails_and_not_an_sd_each():

@@ -16,7 +16,7 @@ from bayesanova.design.design import Options
 from bayesanova.model.model import read_model
 from tests.audit.remedies.calls import call_in, remedied
 from tests.noted import code_set, note_of
-from tests.warning_rates import crossed, effects
+from tests.simulation import crossed, units
 
 GROUPS = pd.DataFrame({"g": np.repeat(["small", "one", "two"], [6, 24, 24])})
 WILD = GROUPS.assign(y=np.random.default_rng(3).normal(0, np.where(GROUPS.g == "small", 5, 1)))
@@ -65,7 +65,7 @@ def test_equal_spread_is_seldom_warned_of(formula, data, noise):
 
 def test_the_leverage_of_random_slopes_is_not_taken_for_unequal_spread():
     rng, data = np.random.default_rng(0), ba.layout(id=400, t=4).astype(int)
-    y = rng.normal(effects(rng, data, "id") * data.t, size=(5, len(data)))
+    y = rng.normal(units(rng, data, "id", 1) * data.t, size=(5, len(data)))
     assert not any(warned("y ~ C(t) + (I(t) | id)", data, y))
 
 
@@ -84,16 +84,16 @@ def test_a_noisy_cell_gets_an_sd_for_each_cell():
 def test_unequal_spread_is_not_taken_for_a_missing_stratum():
     rng, data = np.random.default_rng(0), crossed(block=8, g=3, r=6)
     data = data.query("g != 'g0' or r < 'r2'")
-    y = rng.normal(effects(rng, data, "block"), 1 + 3 * (data.g == "g0"), (100, len(data)))
+    y = rng.normal(units(rng, data, "block", 1), 1 + 3 * (data.g == "g0"), (100, len(data)))
     assert share("unequal-spread", warned("y ~ g + (1 | block)", data, y)) > 0.9
     assert share("missing-stratum", warned("y ~ g + (1 | block)", data, y, sigma_by="g")) <= 0.05
 
 
-@pytest.mark.parametrize(("units", "rows", "remedy"), [(5, 1, "Average"), (1, 5, "Use ba.")])
-def test_noisy_units_are_told_from_noisy_rows(units, rows, remedy):
+@pytest.mark.parametrize(("of_units", "rows", "remedy"), [(5, 1, "Average"), (1, 5, "Use ba.")])
+def test_noisy_units_are_told_from_noisy_rows(of_units, rows, remedy):
     rng, data = np.random.default_rng(0), crossed(g=3, id=20, r=4)
     is_wild = data.g == "g0"
-    means = effects(rng, data, "g", "id") * np.where(is_wild, units, 1)
+    means = units(rng, data, "g:id", 1) * np.where(is_wild, of_units, 1)
     data["y"] = rng.normal(means, np.where(is_wild, rows, 1))
     assert remedy in note_of(ba.mixed_model("y ~ g + (1 | g:id)", data).notes, "unequal-spread")
 

@@ -20,9 +20,44 @@ from bayesanova.linalg.indicators import parents
 from bayesanova.model.model import Model, read_model
 from tests.audit.remedies.calls import remedied
 from tests.noted import code_set, note_of
-from tests.warning_rates import DESIGNS, crossed, effects, simulated
+from tests.simulation import crossed, units
 
 ANALYSES = [ba.classical_anova, ba.mixed_model, partial(ba.anova, seed=1)]
+
+
+def response(rng, eta, family):
+    if family == "binomial":
+        return (rng.logistic(size=len(eta)) < eta) * 1
+    return rng.poisson(np.exp(1 + eta)) if family == "poisson" else rng.normal(eta)
+
+
+ITEMS = crossed(s=20, a=2, item=20)
+PLOTS = crossed(s=12, a=2, plot=3, r=4).eval("plot = s + a + plot", engine="python")
+YEARS = crossed(s=15, r=10).assign(x=np.tile(2000.5 + np.arange(10), 15))
+# Each has its layout, formula, family, and the SD of the subjects' own effects of `a` or slopes.
+DESIGNS = {
+    "items": (ITEMS, "a + (1|s) + (1|item)", "gaussian", 0.4),
+    "binary": (ITEMS, "a + (1|s) + (1|item)", "binomial", 1.1),
+    "unreplicated": (crossed(s=20, a=2, b=4), "a * b + (1|s)", "gaussian", 1.3),
+    "counts": (
+        crossed(s=12, a=3, r=6).sample(frac=0.8, random_state=0),
+        "a + (1|s)",
+        "poisson",
+        0.6,
+    ),
+    "plots": (PLOTS.sample(frac=0.8, random_state=0), "a + (1|s) + (1|plot)", "gaussian", 1.2),
+    "slopes": (YEARS, "I(x) + (1|s)", "gaussian", 0.25),
+}
+
+
+def simulated(name, rng, is_missing):
+    data, _, family, sd = DESIGNS[name]
+    if "x" in data:
+        own, common = units(rng, data, "s", 1) * (data.x - 2005), 0.2 * (data.x - 2005)
+    else:
+        own, common = units(rng, data, "s:a", 1), 0.8 * (data.a == "a0")
+    eta = sum(0.5 * units(rng, data, unit, 1) for unit in ("s", "item", "plot") if unit in data)
+    return data.assign(y=response(rng, eta + (sd * own if is_missing else common), family))
 
 
 @pytest.mark.parametrize("name", DESIGNS)
@@ -63,7 +98,7 @@ def test_a_complete_formula_is_seldom_warned_of(name):
 
 def test_two_missing_strata_do_not_hide_each_other():
     data, rng = crossed(s=12, a=2, b=2), np.random.default_rng(0)
-    data["y"] = rng.normal(3 * effects(rng, data, "s", "a") + 3 * effects(rng, data, "s", "b"))
+    data["y"] = rng.normal(3 * units(rng, data, "s:a", 1) + 3 * units(rng, data, "s:b", 1))
     note = note_of(ba.classical_anova("y ~ a * b + Error(s)", data).notes, "missing-stratum")
     assert remedied(note, data).table.loc[["a", "b"], "error_term"].tolist() == ["a:s", "b:s"]
 
@@ -114,7 +149,8 @@ def test_many_responses_share_one_warning_of_overdispersion():
 @pytest.mark.parametrize("mean", [0.3, 3, 300])
 def test_poisson_counts_are_seldom_called_overdispersed(mean):
     data, rng = crossed(a=3, b=4, r=3), np.random.default_rng(0)
-    tables = (data.assign(y=rng.poisson(mean * np.exp(effects(rng, data, "b")))) for _ in range(60))
+    rates = (mean * np.exp(units(rng, data, "b", 1)) for _ in range(60))
+    tables = (data.assign(y=rng.poisson(rate)) for rate in rates)
     designs = (prepare("y ~ a + b", table, family="poisson") for table in tables)
     assert sum(bool(response_notes(Model(design), "anova")) for design in designs) <= 7
 
@@ -179,7 +215,7 @@ def test_strong_effects_are_not_taken_for_a_missing_stratum(family, layout, cuts
     eta = np.linspace(-3.5, 3.5, layout[1])[pd.factorize(data.a)[0]]
     found = 0
     for _ in range(80):
-        data["y"] = np.digitize(rng.logistic(eta + 1.5 * effects(rng, data, "j")), cuts)
+        data["y"] = np.digitize(rng.logistic(eta + 1.5 * units(rng, data, "j", 1)), cuts)
         model = read_model("y ~ a + (1 | j)", data, Options(family=family))
         found += bool(Screens(model.design).faults(Call.of(model, "anova_many")))
     assert found <= 4
@@ -187,7 +223,7 @@ def test_strong_effects_are_not_taken_for_a_missing_stratum(family, layout, cuts
 
 def test_a_slope_on_value_labelled_numbers_stays_a_slope(tmp_path):
     rng, data = np.random.default_rng(0), ba.layout(id=20, wave=4).astype(int)
-    data["y"] = rng.normal(effects(rng, data, "id") * data.wave)
+    data["y"] = rng.normal(units(rng, data, "id", 1) * data.wave)
     labels = {"wave": {1: "start", 2: "early", 3: "late", 4: "end"}}
     pyreadstat.write_sav(data, path := tmp_path / "waves.sav", variable_value_labels=labels)
     note = note_of(ba.mixed_model("y ~ I(wave) + (1 | id)", path).notes, "missing-stratum")

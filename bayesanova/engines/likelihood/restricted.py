@@ -36,7 +36,9 @@ def adjusted_for_fixed(solution: Solution) -> Solution:
         pull = restriction.added(point).gradient - point.gradient
         if pull @ pseudo_inverse(point.scoring) @ pull / 2 > _SLIGHT**2:
             best = minimise(other.objective, point.x, tolerance=1e-8)
-            return Solution(other, best) if best.converged else solution
+            # With extra zeros, Laplace's deviance has false pits where a mode loses its curvature.
+            if best.converged and evaluate(best.point.x).deviance > point.deviance:
+                return Solution(other, best)
     return solution
 
 

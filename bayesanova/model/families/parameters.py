@@ -113,7 +113,7 @@ class Parameter(OwnParameter):
 
     @property
     def prior_in_words(self) -> str:
-        return f"Gamma({self.alpha:g}, rate {self.rate:g})"
+        return f"Gamma({self.alpha:g}, rate {self.rate:.3g})"
 
 
 @dataclass(frozen=True)
@@ -168,4 +168,4 @@ class Thresholds(OwnParameter):
 
     @property
     def prior_in_words(self) -> str:
-        return f"Gamma({self.alpha:g}, rate {self.rate:g})"
+        return f"Gamma({self.alpha:g}, rate {self.rate:.3g})"

@@ -57,6 +57,14 @@ def _close_times(study):
     study.table.loc[1, "day"] = study.table.loc[0, "day"] + 1 / 86_400
 
 
+def _six_steady_patients(study):
+    needs(study.traits["layout"] == "visits" and not study.factors)
+    needs(study.table["b"].nunique() == 4)
+    study.table = study.table[codes(study.table, "id") < 6].copy()
+    _over_visits("ar1h(b | id)", lambda gaps: 0.95**gaps, 0.25)(study)
+    study.fixed, study.factors = ["b"], {"b": 4}
+
+
 def _no_sphericity(study):
     """The first visit is erratic, which the classical analysis must allow for unasked."""
     needs(study.traits["layout"] == "visits" and study.factors.get("b", 0) > 2)
@@ -83,6 +91,7 @@ COVARIANCES = {
     "field": (2, _in_a_field(has_nugget=False)),
     "field with a nugget": (1, _in_a_field(has_nugget=True)),
     "close times": (0, _close_times),
+    "ar1h on six steady patients": (0, _six_steady_patients),
     "no sphericity": (0, _no_sphericity),
 }
 

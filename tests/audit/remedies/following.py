@@ -140,7 +140,9 @@ def _terms_lost(note, old, new):
 
     kept = set(map(identity, new.terms))
     terms = old.fixed_terms if note.code == "unequal-differences" else old.terms
-    lost = [t.name for t in terms if identity(t) not in kept]
+    # Where its conditions have residual SDs of their own, a bar's intercepts have no row.
+    bars = {term.bar for term in terms if term.varying and identity(term) in kept and new.sigma_by}
+    lost = [t.name for t in terms if identity(t) not in kept and t.bar not in bars]
     is_same_response = old.observed.name == new.observed.name
     lost += ["the offset"] if old.offset_sum and is_same_response and not new.offset_sum else []
     lost += ["the covariance term"] if old.repeated and not new.repeated else []

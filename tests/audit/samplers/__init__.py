@@ -21,7 +21,6 @@ DRAWS, LONGER = 300, 4
 # About 5 in 5,000 comparisons pass the first by chance, and 1 in 100,000 of those the second.
 SUSPECT, CONFIRMED = 3.3, 4.3
 SWEEPS = 4000
-MOST_DIVERGENT = 0.005
 
 
 class Finding(NamedTuple):
@@ -48,7 +47,7 @@ def _runs(case, draws, seed):
 
 
 def examine(case, effort=1.0):
-    thin = {"correlated": 1, "NUTS": 1, "sweep, other families": 4}.get(case.sampler, 2)
+    thin = {"correlated": 1, "NUTS": 3, "sweep, other families": 4}.get(case.sampler, 2)
 
     def drifts(runs, draws, seed):
         return [drift(m, p, max(thin, p.sigma.shape[1] // draws), seed) for m, _, p in runs]
@@ -74,7 +73,7 @@ def examine(case, effort=1.0):
     wrong = {key[0]: error for key, error in cached.items() if not error < caches.TOLERANCE}
     faults += [f"the cached {name} is off by {error:.1g}" for name, error in wrong.items()]
     posterior = runs[0][2]
-    if (divergent := posterior.divergences / posterior.sigma[..., 0].size) > MOST_DIVERGENT:
+    if divergent := posterior.divergences / posterior.sigma[..., 0].size:
         faults.append(f"{divergent:.1%} of the draws diverged")
     return Finding(case, firsts, faults, cached, divergent)
 

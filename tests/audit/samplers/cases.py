@@ -180,7 +180,7 @@ def covering(found):
             yield case
 
 
-def _pinned(sampler, terms=None, prior=None, **traits):
+def pinned(sampler, terms=None, prior=None, **traits):
     plain = {"size": "tiny", "family": "gaussian", "allocation": "balanced", "option": "none"}
     return Case(sampler, "pinned", prior, plain | traits, terms)
 
@@ -189,34 +189,35 @@ _ITEMS = {"layout": "subjects by items", "fixed": "covariate", "pattern": "trend
 _VISITS = {"layout": "visits", "fixed": "one factor", "covariance": "ar1 beside intercepts"}
 _BY_CONDITION = {"layout": "factor slopes", "fixed": "factor and covariate"}
 _SLOPES = {"layout": "correlated slopes", "fixed": "covariate"}
-RATINGS = _pinned(
+RATINGS = pinned(
     "sweep, other families", family="ordinal", layout="independent rows", fixed="one factor"
 )
 # Steps of the samplers that no generated formula reaches.
 RARE = [
     # The swap between the modes of a shared margin.
-    _pinned("sweep, Gaussian", "(I(x) | subject) + (I(x) | item)", **_ITEMS),
+    pinned("sweep, Gaussian", "(I(x) | subject) + (I(x) | item)", **_ITEMS),
     # A bar of factors and a covariate, and bars within bars.
-    _pinned("sweep, Gaussian", "a + I(x) + (a + I(x) | g)", **_BY_CONDITION),
-    _pinned("sweep, other families", "a + (a | g) + (1 | .row)", family="poisson", **_BY_CONDITION),
-    _pinned(
+    pinned("sweep, Gaussian", "a + I(x) + (a + I(x) | g)", **_BY_CONDITION),
+    pinned("sweep, other families", "a + (a | g) + (1 | .row)", family="poisson", **_BY_CONDITION),
+    pinned(
         "sweep, Gaussian",
         "I(x) + (I(x) | farm) + (I(x) | pen)",
         layout="pens in farms",
         fixed="covariate",
     ),
     # More covariates than the tree draws together.
-    _pinned(
+    pinned(
         "nested",
         "I(x) + I(x^2) + I(x^3) + I(x^4) + I(x^5) + (1 | farm) + (1 | pen)",
         layout="pens in farms",
         fixed="covariate",
     ),
     # Bars that are folded into the units, bars that cross them, and one long series.
-    _pinned("correlated", "a + I(day) + (I(day) | id) + ar1(b | id)", **_VISITS),
-    _pinned("correlated", "I(day) + (I(day) | b) + us(b | id)", **_VISITS),
-    _pinned("correlated", "a + (a | g) + sp_exp(x | g)", **_BY_CONDITION),
-    _pinned("correlated", "I(x) + sp_exp(x)", size="moderate", layout="pens", fixed="covariate"),
+    pinned("correlated", "a + I(day) + (I(day) | id) + ar1(b | id)", **_VISITS),
+    pinned("correlated", "I(day) + (I(day) | b) + us(b | id)", **_VISITS),
+    pinned("correlated", "a + (a | g) + sp_exp(x | g)", **_BY_CONDITION),
+    pinned("correlated", "I(x) + sp_exp(x)", size="moderate", layout="pens", fixed="covariate"),
     RATINGS,
 ]
-NUTS = []
+# Each takes about a minute. With so few units and so high a correlation, long steps diverge.
+NUTS = [pinned("NUTS", layout="visits", fixed="none", covariance="ar1h on six steady patients")]

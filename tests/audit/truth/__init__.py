@@ -12,7 +12,7 @@ from tests.audit.running import Outcome
 from tests.audit.truth.cells import NOMINAL, cells
 from tests.audit.truth.named import NAMED
 from tests.audit.truth.tables import measured
-from tests.audit.truth.trials import Trial, answers, study_of
+from tests.audit.truth.trials import CRASHED, Trial, answers, study_of
 
 SCREENED, SCREENED_IF_NAMED = 5, 40
 # In each round, the most suspect cells get fresh replicates: how many cells, and how many each.
@@ -35,6 +35,10 @@ def run(audit):
         f"{cell}: {cell.rate:.1%} wrong in {len(cell.answers)}" for cell in judged if cell.misses
     ]
     faults += [f"{cell}: biased by {cell.bias:.2f} SE" for cell in judged if cell.is_biased]
+    crashes = screen[screen["question"] == CRASHED].drop_duplicates(["study", "detail"])
+    faults += [
+        f"study {c.study}, replicate {c.replicate}: {c.detail}" for c in crashes.itertuples()
+    ]
     return Outcome(measured(screen, screened, list(examined.values())), faults)
 
 

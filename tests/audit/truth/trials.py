@@ -11,7 +11,7 @@ from tests.audit.generator.study import Unsuited
 from tests.audit.truth.named import NAMED
 from tests.audit.truth.questions import QUESTIONS, Answer
 
-REFUSED = "refused"
+REFUSED, CRASHED = "refused", "crashed"
 
 
 class Trial(NamedTuple):
@@ -44,13 +44,18 @@ def answers(trial):
 def _asked(design, sample, analysis, seed, questions):
     try:
         result = design.fit(analysis, sample.data, seed)
-    except ba.AnovaError as error:
-        yield REFUSED, Answer(1.0, detail=str(error))
+    except Exception as error:
+        yield _failure(error, "the fit")
         return
     for name in questions or QUESTIONS:
         try:
             yield name, QUESTIONS[name].ask(design, sample, result)
         except Unsuited:
             continue
-        except ba.AnovaError as error:
-            yield REFUSED, Answer(1.0, detail=f"{name}: {error}")
+        except Exception as error:
+            yield _failure(error, name)
+
+
+def _failure(error, where):
+    kind = REFUSED if isinstance(error, ba.AnovaError) else CRASHED
+    return kind, Answer(1.0, detail=f"{where}: {error!r}")

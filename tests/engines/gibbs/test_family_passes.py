@@ -10,7 +10,7 @@ from bayesanova.engines.gibbs.sweep.inflation import _fill_logits, _score_cells
 from bayesanova.engines.gibbs.sweep.thresholds import sum_scores
 from bayesanova.model.families import elementary
 from bayesanova.model.model import Model
-from tests.calibration import SCENARIOS, simulate
+from tests.simulation import crossed
 
 ROWS = 203
 CASES = {
@@ -123,9 +123,9 @@ def test_the_arithmetic_stands_in_for_the_library(name):
 
 def test_a_trajectory_that_overflows_is_refused():
     """With few counts above zero, early trajectories can reach a theta of zero."""
-    case = SCENARIOS["zero-inflated negative binomial"]
-    table, _ = simulate(case, np.random.default_rng(3))
-    model = Model(prepare(case.formula, table, **case.options))
+    table = crossed(a=3, g=4, rep=3).assign(g=lambda t: t["a"] + t["g"], y=0)
+    table.loc[[3, 8, 19, 30], "y"] = 3, 4, 7, 10
+    model = Model(prepare("y ~ a + (1|g)", table, family="negative_binomial", zero_inflation="a"))
     source = Sampler(model).gibbs(model)
     for seed in range(80):
         chain = source.chain(np.random.default_rng(seed))

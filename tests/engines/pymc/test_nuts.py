@@ -1,8 +1,10 @@
 """NUTS on the PyMC model, as the independent check on the collapsed sampler.
 
-Each new model takes many seconds to compile, so `tests/against_nuts.py`, which is run by hand, has
-every other family and structure.
+Each new model takes many seconds to compile, so there are two. The audit checks the other families
+and structures against their exact posteriors.
 """
+
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,12 +12,53 @@ import pytest
 import bayesanova as ba
 from bayesanova import limits
 from bayesanova.engines.pymc import nuts
+from bayesanova.posterior.diagnostics import ess_and_rhat
 from tests import model_cases as cases
-from tests.against_nuts import both_fits, disagreements
+
+QUANTILES = (0.1, 0.5, 0.9)
+# A model has about a hundred comparisons, which pass this by chance once in 160 seeds.
+LARGEST_Z = 4
+
+
+def share_below(draws, points):
+    """For each column, the share of its draws below its point, and the ESS of that share."""
+    below = (draws < points).astype(float)
+    return below.mean(axis=(0, 1)), ess_and_rhat(below)[0]
+
+
+def quantities(fit):
+    posterior, rows = fit.posterior, fit.design.row_names
+    named = {f"sigma {row}": posterior.sigma[..., rows.index(row)] for row in fit.model.prior.sds}
+    for kind, s in posterior.finite.items():
+        named |= {f"{kind} s {row}": s[..., k] for k, row in enumerate(rows)}
+    for name, values in posterior.extras.items():
+        named |= {f"{name} {k}": x.T for k, x in enumerate(np.atleast_3d(values).T)}
+    firsts = {"Intercept": 0} | {row: place.start for row, place in fit.design.slices.items()}
+    named |= {f"first of {row}": posterior.coefficients[..., k] for row, k in firsts.items()}
+    return named
+
+
+def z_scores(one, other):
+    """By quantity and quantile, the gap in the share of draws below it, in Monte Carlo errors."""
+    named, others = quantities(one), quantities(other)
+    ours, theirs = (np.dstack([each[name] for name in others]) for each in (named, others))
+    found = {}
+    for p in QUANTILES:
+        points = np.quantile(theirs, p, axis=(0, 1))
+        (a, a_ess), (b, b_ess) = share_below(ours, points), share_below(theirs, points)
+        z = (a - b) / np.sqrt(p * (1 - p) * (1 / a_ess + 1 / b_ess))
+        found |= {(name, p): z[k] for k, name in enumerate(others)}
+    return found
+
+
+def disagreements(one, other):
+    return {key: z for key, z in z_scores(one, other).items() if not abs(z) < LARGEST_Z}
 
 
 def test_the_collapsed_sampler_and_nuts_agree_on_counts():
-    checked, collapsed = both_fits("negative_binomial")
+    formula, _ = cases.CASES["negative_binomial"]
+    fit = partial(ba.anova, formula, cases.TABLE, family="negative_binomial", chains=2, seed=1)
+    checked, collapsed = fit(sampler="nuts", draws=1500), fit(sampler="collapsed", draws=6000)
     assert checked.posterior.divergences <= 3
     assert not disagreements(checked, collapsed)
 

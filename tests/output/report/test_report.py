@@ -126,7 +126,7 @@ PHRASES = {
     "binomial": ["a binomial response and a logit link", "Gelman, A. (2006)", "log odds", "χ²(2)"],
     "poisson": ["a Poisson response and a log link", "The slope of log mean count"],
     "negative_binomial": ["a negative binomial response", "parameter theta was"],
-    "gamma": ["a gamma response and a log link", "Gamma(1, rate 1) for shape^-0.5"],
+    "gamma": ["a gamma response and a log link", "Gamma(1, rate 0.751) for shape^-0.5"],
     "student_t": ["Student t errors", "parameter nu was"],
 }
 

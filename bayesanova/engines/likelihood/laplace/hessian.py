@@ -88,7 +88,10 @@ def _covariance(laplace: Laplace, point: Point, held: Floats) -> Floats:
     for k in sorted(places, key=lambda k: count <= k < first):
         is_own = bool(count <= k < first)
         step = (3e-3 if is_own else 1e-5) / np.sqrt(hessian[k, k])
-        moved = laplace.evaluate(point.x + step * axes[:, k], curved=False, whole=is_own)
+        try:
+            moved = laplace.evaluate(point.x + step * axes[:, k], curved=False, whole=is_own)
+        except np.linalg.LinAlgError:
+            return conditional
         hessian[:, k] = (moved.gradient - gradient) @ axes / step
     # The gradient in the family's parameters is itself a difference, so only their own, longer
     # steps rise above its rounding.
