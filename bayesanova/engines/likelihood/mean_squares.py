@@ -97,7 +97,11 @@ def _restricted(solution: Solution) -> tuple[Floats, Floats, Floats, float]:
     information[-1, -1] *= 1e12
     gradient = restricted.gradient / by_reml.unit**2 - plain.gradient / by_ml.unit**2
     gradient[:count] += point.gradient[:count]
-    return x, information, gradient, 1.0
+    # Of 0/1 outcomes and ratings the real likelihood can say far less than the working model does.
+    working = 2 * pseudo_inverse(information[:count, :count]).diagonal()
+    real = solution.sampling.family.whole.diagonal()[:count]
+    shares = np.append(np.divide(working, real, np.ones(count), where=real > working), 1.0)
+    return x, information * np.sqrt(np.outer(shares, shares)), gradient * shares, 1.0
 
 
 def _averaged(
