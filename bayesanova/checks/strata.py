@@ -14,7 +14,13 @@ import pandas as pd
 
 from bayesanova.arrays import Floats
 from bayesanova.checks.rewriting import Call
-from bayesanova.checks.working_fit import QuickFits, WorkingFit, rank_on, residual_df
+from bayesanova.checks.working_fit import (
+    QuickFits,
+    WorkingFit,
+    has_even_noise,
+    rank_on,
+    residual_df,
+)
 from bayesanova.design.design import Design
 from bayesanova.design.refusals import rounding_floor
 from bayesanova.design.terms import Covariate, Factor, Term, lies_within
@@ -212,14 +218,14 @@ def _f_tests(
     model: Model, strata: list[Stratum], error: Term | None, fit: WorkingFit
 ) -> Iterator[_Screened]:
     """Test strata that share an error term, which the `fit` leaves out with all finer terms."""
-    from scipy.special import fdtrc
+    from scipy.special import chdtrc, fdtrc
 
     design = model.design
     if error is None or error.levels == design.n:
         left, df = fit.residuals, residual_df(design)
     else:
         left, df = fit.residuals - _less(fit.residuals, error.block, fit.weights), error.df
-    weights = fit.weights if model.family.is_continuous else _tempered(fit, df)
+    weights = fit.weights if has_even_noise(model) else _tempered(fit, df)
     blocks = {s: _within_levels(s, design, strata, weights) for s in strata}
 
     def after(some: Sequence[Stratum], values: Floats) -> Floats:
@@ -253,6 +259,9 @@ def _f_tests(
         ratios = [(mean_square * d / ss, d) for ss, d in errors if d > 0 and ss > 0]
         if ratios and mean_square > least:
             p = min(float(fdtrc(stratum.df, d, ratio)) for ratio, d in ratios)
+            if not (model.family.is_continuous or model.family.blocks):
+                # Sparse rows that the fit separates add df to the error, and nothing to its sum.
+                p = max(p, float(chdtrc(stratum.df, mean_square * stratum.df)))
             yield _Screened(stratum, p)
 
 

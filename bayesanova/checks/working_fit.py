@@ -13,6 +13,7 @@ from bayesanova.errors import LimitError
 from bayesanova.linalg.indicators import Indicators, constant, renumber, restrict
 from bayesanova.linalg.rank import rank
 from bayesanova.linalg.span import essential, iterated_residuals
+from bayesanova.model.families.base import LOGIT
 from bayesanova.model.model import Model
 
 # Stopping early also keeps finite the effect of a level that has no events.
@@ -32,13 +33,18 @@ class WorkingFit(NamedTuple):
     weights: Floats
 
 
+def has_even_noise(model: Model) -> bool:
+    """Whether the linked response varies alike at any mean. A Gamma's log does, but not a logit."""
+    return model.family.is_continuous and model.family.link is not LOGIT
+
+
 def shared_basis(model: Model, blocks: Sequence[Indicators]) -> Floats | None:
     """Rows that span the intercept and `blocks`, orthonormal under weights that no response moves.
 
-    With it `working_fit` needs no iterations. None for a large design or a discrete family.
+    With it `working_fit` needs no iterations. None for a large design or uneven noise.
     """
     design, columns = model.design, 1 + sum(block.levels for block in blocks)
-    if not model.family.is_continuous or design.n * columns**2 > _MOST_BASIS_WORK:
+    if not has_even_noise(model) or design.n * columns**2 > _MOST_BASIS_WORK:
         return None
     root = np.sqrt(design.size)
     dense = np.vstack([b.times(np.eye(b.levels)) for b in essential([constant(design.n), *blocks])])
@@ -63,8 +69,7 @@ def working_fit(
             return iterated_residuals(columns, values, weights)
         return np.asarray(values - basis @ (weights * values) @ basis)
 
-    if family.is_continuous:
-        # The log of a Gamma response has a constant variance too.
+    if has_even_noise(model):
         linked = family.link.forward(design.observed.values)
         left = residuals(linked - offset, size)
         return WorkingFit(linked - left, left, size)

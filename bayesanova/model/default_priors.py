@@ -35,6 +35,8 @@ _MANY_LEVELS, _SPARSE_ERROR, _SPARSE_SCALE = 8, 0.8, 1.25
 # would put its upper limit in the thousands. The ceiling is this, or a multiple of their own SD.
 _LOG_CEILING, _LOG_MULTIPLE = 2.0, 3.0
 _MOST_STRETCH = 5.0
+# It makes the prior of Student's ν exponential. With little room for heavy tails, the scale grows.
+_TAILS_STRETCH = 2.0
 
 
 class Defaults(NamedTuple):
@@ -61,7 +63,8 @@ def defaults(design: Design, family: Family) -> Defaults:
     share = _RESIDUAL_FLOOR * rough.quietest if rough.residual_square else 1.0
     ceiling = max(_CEILING * rough.unexplained, 3 * scale) * float(design.size.mean()) ** 0.5
     sds |= dict.fromkeys(design.residual_names, LogFlat(share * rough.noise**0.5, ceiling))
-    return Defaults(location, scale, _CEILING * scale, _SLOPE * scale, sds)
+    stretch = _TAILS_STRETCH if family.parameters else 1.0
+    return Defaults(location, scale, _CEILING * scale, _SLOPE * scale, sds, stretch)
 
 
 def _on_link(design: Design, family: Family, rough: RoughAnova, location: float) -> Defaults:

@@ -51,7 +51,8 @@ class JointPrior:
                      own units; the rest are made uncorrelated and of unit SD.
     named:           the rows that have the user's prior, which governs their estimates too.
     stretch:         how much wider the terms make an ordinal response's gaps between thresholds,
-                     or the weights make the spread of a Gamma or beta row of weight 1.
+                     or the weights make the spread of a Gamma or beta row of weight 1. For
+                     Student's t, it divides the shape of ν's prior.
     unpools_slopes:  whether the table's signed slopes are unpooled. Older saved fits' were not.
     """
 

@@ -59,7 +59,7 @@ def test_few_false_positives_go_unwarned():
     ("formula", "data"), [("y ~ g", GROUPS), ("y ~ a * b", crossed(a=2, b=3, r=5))]
 )
 def test_equal_spread_is_seldom_warned_of(formula, data, noise):
-    y = noise.rvs((600, len(data)), random_state=0)
+    y = noise.rvs((2000, len(data)), random_state=0)
     assert share("unequal-spread", warned(formula, data, y)) <= 0.05
 
 

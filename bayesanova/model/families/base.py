@@ -141,7 +141,7 @@ class Family(ABC):
         return self
 
     def stretched(self, factor: float) -> "Family":
-        """The family with the prior of any thresholds made so many times as wide."""
+        """The family with its parameters' priors widened by `JointPrior.stretch`."""
         return self
 
     def standardised(self) -> "Family":
@@ -235,7 +235,7 @@ class Family(ABC):
         return self.link.forward(y)
 
     def linearised(self, eta: Floats, y: Floats, size: Floats) -> tuple[Floats, Floats]:
-        """The weights and working values of a discrete response, for the screens' rough fit.
+        """The weights and working values of a count or a proportion, for the screens' rough fit.
 
         These take the link as canonical, so that its slope is the variance of one trial or count.
         """

@@ -88,6 +88,12 @@ class StudentT(Additive):
     update = "student_t_mixture"
     checks = ("skewness", "spread", "bounds")
 
+    def stretched(self, factor: float) -> Self:
+        other, (nu,) = copy(self), self.parameters
+        assert isinstance(nu, Parameter)
+        other.parameters = (replace(nu, alpha=nu.alpha / factor),)
+        return self if factor == 1 else other
+
     @staticmethod
     def log_likelihood(eta: Any, y: Any, size: Any, sd: Any, params: Any) -> Any:
         nu = params[0]

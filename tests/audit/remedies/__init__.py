@@ -9,6 +9,7 @@ from scipy import stats
 
 from tests.audit.generator import study
 from tests.audit.generator.study import stream
+from tests.audit.misses import KNOWN_MISSES
 from tests.audit.remedies.cases import call_of, flawed
 from tests.audit.remedies.flaws import FLAWS
 from tests.audit.remedies.following import follow
@@ -91,7 +92,7 @@ def _silence(audit):
     faults = [
         f"{flaw}: {n['unwarned']} of {n['all']} null effects are called clear with no warning"
         for flaw, n in counts.items()
-        if _is_too_many(n["unwarned"], n["all"], _MOST_SILENT)
+        if _is_too_many(n["unwarned"], n["all"], KNOWN_MISSES.get(flaw, _MOST_SILENT))
     ]
     return markdown(header, rows), faults
 

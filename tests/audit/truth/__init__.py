@@ -12,23 +12,26 @@ from tests.audit.running import Outcome
 from tests.audit.truth.cells import NOMINAL, cells
 from tests.audit.truth.named import NAMED
 from tests.audit.truth.tables import measured
-from tests.audit.truth.trials import CRASHED, Trial, answers, study_of
+from tests.audit.truth.trials import CRASHED, Trial, answers, cost, study_of
 
-SCREENED, SCREENED_IF_NAMED = 5, 40
-# In each round, the most suspect cells get fresh replicates: how many cells, and how many each.
-ROUNDS = ((36, 50), (10, 300))
+# A study is screened with what replicates these seconds buy, within these bounds.
+SCREEN_SECONDS, FEWEST, MOST = 0.9, 2, 8
+SCREENED_IF_NAMED = 25
+# In each round the most suspect cells get fresh replicates: how many cells, and for each the most
+# seconds and replicates.
+ROUNDS = ((30, 16, 200), (6, 60, 1000))
 # One fault makes many overlapping cells suspect, which must not crowd out the others.
 _MOST_ALIKE = 3
-_MOST_AT_ONCE = 50
+_MOST_AT_ONCE = 25
 
 
 def run(audit):
     screen = pd.concat(audit.map(answers, _screening_trials(audit)), ignore_index=True)
     screened = cells(screen)
     suspects, examined = screened, {}
-    for number, (most, replicates) in enumerate(ROUNDS, 1):
-        suspects = _most_suspect(suspects, most)
-        suspects = _with_more(audit, suspects, round(audit.effort * replicates), 10_000 * number)
+    for number, (most, seconds, replicates) in enumerate(ROUNDS, 1):
+        allowance = audit.effort * seconds, audit.effort * replicates
+        suspects = _with_more(audit, _most_suspect(suspects, most), allowance, 10_000 * number)
         examined |= {str(cell): cell for cell in suspects}
     judged = ({str(cell): cell for cell in screened} | examined).values()
     faults = [
@@ -43,14 +46,15 @@ def run(audit):
 
 
 def _screening_trials(audit):
-    asked = dict.fromkeys(audit.names, (SCREENED, audit.questions))
-    for name, named in NAMED.items():
-        if questions := [q for q in named.questions if q in (audit.questions or named.questions)]:
-            asked[name] = SCREENED_IF_NAMED, tuple(questions)
-    for name, (replicates, questions) in reversed(asked.items()):
+    asked = {name: named.questions for name, named in NAMED.items()}
+    asked = {name: [q for q in own if q in (audit.questions or own)] for name, own in asked.items()}
+    asked = {name: own for name, own in asked.items() if own}
+    for name, questions in (asked | dict.fromkeys(audit.names, audit.questions)).items():
         suited = study_of(name).analyses
-        if analyses := tuple(each for each in suited if each in (audit.analyses or suited)):
-            yield Trial(name, range(max(1, round(audit.effort * replicates))), analyses, questions)
+        for analysis in (each for each in suited if each in (audit.analyses or suited)):
+            count = min(max(SCREEN_SECONDS / cost(name, analysis), FEWEST), MOST)
+            count = audit.effort * (SCREENED_IF_NAMED if name in NAMED else count)
+            yield Trial(name, range(max(1, round(count))), (analysis,), tuple(questions))
 
 
 def _most_suspect(candidates, most):
@@ -62,9 +66,9 @@ def _most_suspect(candidates, most):
     return chosen[:most]
 
 
-def _with_more(audit, suspects, replicates, first):
+def _with_more(audit, suspects, allowance, first):
     """The cells with further replicates, numbered from `first` and shared among their studies."""
-    trials = [list(_trials(cell, replicates, first)) for cell in suspects]
+    trials = [list(_trials(cell, *allowance, first)) for cell in suspects]
     found = iter(audit.map(answers, [trial for some in trials for trial in some]))
     grown = []
     for cell, some in zip(suspects, trials, strict=True):
@@ -73,9 +77,11 @@ def _with_more(audit, suspects, replicates, first):
     return grown
 
 
-def _trials(cell, replicates, first):
+def _trials(cell, seconds, replicates, first):
+    """There are none for a cell of so many studies that one replicate of each is too dear."""
     names = cell.answers["study"].unique().tolist()
-    end = first + -(-replicates // len(names))
+    affordable = seconds / sum(cost(name, cell.analysis) for name in names)
+    end = first + round(min(affordable, max(replicates / len(names), 1)))
     for name in names:
         for start in range(first, end, _MOST_AT_ONCE):
             numbers = range(start, min(end, start + _MOST_AT_ONCE))

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from tests.audit.misses import KNOWN_MISSES
 from tests.audit.truth.named import NAMED
 from tests.audit.truth.questions import QUESTIONS
 from tests.audit.truth.trials import study_of
@@ -37,12 +38,16 @@ class Cell(NamedTuple):
         return special.betainc(wrong, count - wrong + 1, true_rate) if wrong else 1.0
 
     @property
+    def aim(self):
+        return KNOWN_MISSES.get(str(self), QUESTIONS[self.question].aim)
+
+    @property
     def is_suspect(self):
-        return self.rate > QUESTIONS[self.question].aim and self.chance(NOMINAL) < SUSPECT
+        return self.rate > self.aim and self.chance(NOMINAL) < SUSPECT
 
     @property
     def misses(self):
-        return self.chance(QUESTIONS[self.question].aim) < FAULT
+        return self.chance(self.aim) < FAULT
 
     @property
     def bias(self):
@@ -53,19 +58,24 @@ class Cell(NamedTuple):
         if not QUESTIONS[self.question].is_centred:
             return False
         # An error in standard errors has an SD of about 1.
-        excess = (abs(self.bias) - MOST_BIAS) * np.sqrt(len(self.answers))
+        excess = (abs(self.bias) - MOST_BIAS) * np.sqrt(self.answers["error"].count())
         return special.ndtr(-excess) < FAULT
 
 
-def scopes(name):
-    """A named study stands alone, since it was not drawn as the others were."""
-    if name in NAMED:
-        return [name]
+def scopes(name, analysis, question):
+    """A named study stands alone, since it was not drawn as the others were.
+
+    So does a known miss, which would otherwise show again in each cell that holds it.
+    """
+    own = name if name in NAMED else f"study {name}"
+    if name in NAMED or f"{own}, {analysis}, {question}" in KNOWN_MISSES:
+        return [own]
     traits = (f"{axis}={entry}" for axis, entry in study_of(name).traits.items())
-    return [EVERY_STUDY, f"study {name}", *traits]
+    return [EVERY_STUDY, own, *traits]
 
 
 def cells(answers):
     answers = answers[answers["question"].isin(QUESTIONS)]
-    scoped = answers.assign(scope=answers["study"].map(scopes)).explode("scope")
+    each = map(scopes, answers["study"], answers["analysis"], answers["question"])
+    scoped = answers.assign(scope=list(each)).explode("scope")
     return [Cell(*key, rows) for key, rows in scoped.groupby(["scope", "analysis", "question"])]

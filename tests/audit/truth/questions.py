@@ -20,6 +20,8 @@ FACTS = {
     "pairs-after-f",
     "endless-range",
     "check-prior",
+    "extreme-variance",
+    "too-sparse",
 }
 _PREDICTED_ROWS = 6
 
@@ -130,7 +132,9 @@ def _difference_of_means(study, sample, result):
 def _means(study, sample, result):
     factors = list(study.factors)[:1]
     table = _once(result, "means", ":".join(factors) or "Intercept", scale=_scale(study))
-    return _intervals(table, values.response_means(study, sample.data, factors))
+    answer = _intervals(table, values.response_means(study, sample.data, factors))
+    # A skewed posterior's median need not be centred on the truth.
+    return answer._replace(error=np.nan) if study.family.link else answer
 
 
 @question("cell means")

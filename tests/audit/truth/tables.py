@@ -62,5 +62,5 @@ def _still_high(screened, examined):
     for cell in examined:
         first = before[cell[:3]]
         fresh = cell.answers["wrong"].iloc[len(first.answers) :]
-        if fresh.mean() > QUESTIONS[cell.question].aim:
+        if len(fresh) and fresh.mean() > QUESTIONS[cell.question].aim:
             yield [cell, f"{100 * first.rate:.1f}", f"{100 * fresh.mean():.1f}", len(fresh)]

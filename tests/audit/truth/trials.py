@@ -27,6 +27,16 @@ def study_of(name):
     return study(name, **(NAMED[name].traits if name in NAMED else {}))
 
 
+def cost(name, analysis):
+    """Rough seconds for a fit and all its questions. A clock would make the audit differ by run."""
+    design = study_of(name)
+    seconds = 0.04 * (1 + len(design.fixed)) ** 0.9 * (1 + len(design.batches)) ** 0.7
+    seconds *= (7 if analysis == "Bayesian" else 4) if design.correlations else 1
+    seconds *= 1 if design.family.name == "gaussian" else 1.8
+    is_slow = design.family.name == "ordinal" or "zero_inflation" in design.options
+    return seconds * (2.3 if is_slow else 1)
+
+
 def answers(trial):
     """A table with a row for each replicate, analysis and question."""
     design, rows = study_of(trial.name), []
