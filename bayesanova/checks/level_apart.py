@@ -41,7 +41,7 @@ class LevelApart:
         """The level's and the rest's."""
         count = int((~self.inside).sum())
         rest = count - rank_on(np.arange(count), self._rest)
-        return round(self.pooled_sds @ self.pooled_sds) - rest, rest
+        return round(float(self.pooled_sds @ self.pooled_sds)) - rest, rest
 
     @cached_property
     def sds(self) -> Floats:
@@ -56,14 +56,14 @@ class LevelApart:
         inside, weights = self.inside, self.weights[~self.inside]
         rest = residuals_on(self._rest, residuals[~inside] / np.sqrt(weights), weights)
         rest *= np.sqrt(weights)
-        given_up = max(residuals @ residuals - rest @ rest, 0.0)
+        given_up = max(float(residuals @ residuals - rest @ rest), 0.0)
         parted = residuals * np.sqrt(given_up / (residuals[inside] @ residuals[inside]))
         parted[~inside] = rest
         return np.asarray(parted)
 
     @cached_property
     def _contrast(self) -> Floats:
-        return residuals_on(self.adjusted, self.inside * 1.0, self.weights)
+        return residuals_on(self.adjusted, self.inside.astype(float), self.weights)
 
     def is_clear_only_if_pooled(self, y: Floats, parted: Floats, alpha: float) -> bool:
         """Whether the level differs from the rest by Student's test, and not by Welch's."""

@@ -247,7 +247,8 @@ class _Study:
             return None
         products = matrices.products(design.size)
         places = [batches.index(bar.terms[0]) for bar in matrices.bars]
-        own = batches.index(self.unit)
+        if (own := batches.index(self.unit)) not in places:  # the fixed terms span it
+            return None
 
         def error(variances: Floats) -> float:
             equations = Equations(matrices, products, variances[places] / variances[-1], True)

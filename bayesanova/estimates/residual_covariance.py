@@ -8,9 +8,9 @@ import pandas as pd
 from bayesanova import limits
 from bayesanova.arguments import tail_of
 from bayesanova.arrays import Floats
+from bayesanova.engines.likelihood.sampling.correlation_limits import correlation_limits
 from bayesanova.engines.likelihood.sampling.structured import StructuredSampling
 from bayesanova.engines.likelihood.solution import Solution
-from bayesanova.engines.likelihood.structured.intervals import correlation_limits
 from bayesanova.errors import AnovaError, LimitError
 from bayesanova.estimates.scales import INTERVAL_COLUMNS, interval_points
 from bayesanova.linalg.indicators import parents

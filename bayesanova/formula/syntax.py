@@ -107,9 +107,11 @@ class Expression:
         return lambda values: inner(outer(values))
 
     def _undo_head(self) -> Callable[[Any], Any] | None:
-        if self.kind == "call":
+        if self.kind == "call" and self.head == "scale":
             mean, sd = self.moments
-            return (lambda v: v * sd + mean) if self.head == "scale" else FUNCTIONS[self.head][1]
+            return lambda v: v * sd + mean
+        if self.kind == "call":
+            return None if self.head == "poly" else FUNCTIONS[self.head][1]
         if len(self.arguments) == 1:
             return None
         left, right = self.arguments

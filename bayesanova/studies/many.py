@@ -31,8 +31,11 @@ from bayesanova.design.variables import Variables
 from bayesanova.engines.gibbs.independence import sampler as independence
 from bayesanova.engines.gibbs.run import Sampler
 from bayesanova.errors import AnovaError, listed
+from bayesanova.estimates.from_posterior import PosteriorEstimates
 from bayesanova.estimates.scales import interval_points
 from bayesanova.estimates.shares import share_draws
+from bayesanova.estimates.unpooled import pooling_moves_slopes, unpooled
+from bayesanova.estimates.weights import has_uncertain_weights
 from bayesanova.formula.expansion import read_formula
 from bayesanova.formula.syntax import Expression
 from bayesanova.io.read import column_names, open_data, read_table
@@ -135,6 +138,7 @@ class _Shared:
             note for note in design.notes if note not in job.notes and note.code != "missing-values"
         ]
         self.terms = TermSds(design) if design.covariate_terms else None
+        self._unpools: bool | None = None
         self.sizes = np.column_stack([np.full(len(design.row_names), design.n), row_sizes(design)])
 
     def fit(self, column: Column) -> ResponseFit:
@@ -165,11 +169,20 @@ class _Shared:
         status = "not converged" if doubts else "ok"
         slopes = np.full_like(shares, np.nan)
         if self.terms is not None:
-            slopes = slope_numbers(self.terms, posterior, job.prob)
+            slopes = slope_numbers(self.terms, self._for_slopes(model, posterior), job.prob)
         numbers = np.hstack([self.sizes, summary, slopes, shares])
         faults = self.screens.faults(replace(self.call, model=model))
         message = " ".join([*doubts, *faults, *self.notes])
         return ResponseFit(status, message, design.row_names, numbers, faults)
+
+    def _for_slopes(self, model: Model, posterior: Posterior) -> Posterior:
+        """The draws that a `Fit` takes its slopes from. The design alone says if they differ."""
+        assert self.terms is not None
+        if self._unpools is None:
+            self._unpools = pooling_moves_slopes(model) or has_uncertain_weights(model)
+        if not self._unpools:
+            return posterior
+        return unpooled(PosteriorEstimates(model, posterior)).for_slopes(self.terms)
 
     def _sample(self, model: Model, seed: int) -> Posterior:
         job, sampler = self.job, self.sampler or Sampler(model)

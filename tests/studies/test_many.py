@@ -126,3 +126,14 @@ def test_a_dask_cluster_gives_the_serial_numbers_even_when_a_worker_dies(monkeyp
         monkeypatch.setattr(Progress, "advance", end_a_worker)
         pd.testing.assert_frame_equal(many(genes, draws=500), serial, check_exact=True)
         assert not doomed
+
+
+def test_a_slope_is_not_given_the_effect_of_a_factor_that_goes_with_it():
+    rng, level = np.random.default_rng(0), np.repeat(np.arange(8), 4)
+    x = level + rng.normal(0, 0.7, 32)
+    data = pd.DataFrame({"a": np.array(list("abcdefgh"))[level], "x": x})
+    data["y"] = rng.normal(0.6 * level)
+    found = ba.anova_many("~ a + I(x)", data, ["y"], seed=1).set_index("source").loc["x"]
+    exact = ba.classical_anova("y ~ a + I(x)", data).slopes("x").iloc[0]
+    limits = found[["slope_low", "slope_high"]].tolist()
+    assert limits == pytest.approx([exact["low"], exact["high"]], abs=0.25 * exact["se"])

@@ -5,8 +5,10 @@ levels, and its dispersion where they use up many rows. Adding the log determina
 information to the deviance allows for that. For a Gaussian response it would give REML.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -31,7 +33,7 @@ def adjusted_for_fixed(solution: Solution) -> Solution:
         return solution
     other, restriction = laplace.variant(point), _Restriction(laplace, point)
     evaluate = other.objective.evaluate
-    other.objective = other.objective._replace(evaluate=lambda x: restriction.added(evaluate(x)))
+    other.objective = other.objective._replace(evaluate=partial(restriction.of, evaluate))
     with suppress(np.linalg.LinAlgError), blas_threads_for(laplace.matrices.pattern.width):
         pull = restriction.added(point).gradient - point.gradient
         if pull @ pseudo_inverse(point.scoring) @ pull / 2 > _SLIGHT**2:
@@ -48,6 +50,9 @@ class _Restriction:
     def __init__(self, laplace: Laplace, point: Point) -> None:
         self.laplace, self.fitted = laplace, point.x[laplace.own]
         self.eta = laplace.matrices.design.offset + laplace.matrices.times(point.coefficients)
+
+    def of(self, evaluate: Callable[[Floats], Point], x: Floats) -> Point:
+        return self.added(evaluate(x))
 
     def added(self, point: Point) -> Point:
         laplace, x, gradient = self.laplace, point.x, np.zeros(len(point.x))

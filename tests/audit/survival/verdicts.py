@@ -44,7 +44,8 @@ def faults_of(name, value, result, case):
     member = name.rpartition(".")[2]
     own_notes = getattr(value, "attrs", {}).get("notes", getattr(value, "notes", ()))
     notes = {note.code for note in (*own_notes, *getattr(result, "notes", ()))}
-    if any(note.code in _NOT_CONVERGED for note in own_notes) and not notes & _DEGENERATE:
+    is_unsettled = any(note.code in _NOT_CONVERGED for note in own_notes)
+    if is_unsettled and not (notes & _DEGENERATE or _has_no_df_to_spare(value, result)):
         yield "not converged", f"with the notes {sorted(notes)}"
     for text in [*own_notes, *_prose(member, value)]:
         if found := re.search(r".{0,60}\bnan\b.{0,30}", text):
@@ -54,6 +55,12 @@ def faults_of(name, value, result, case):
     is_table = isinstance(value, pd.DataFrame | pd.Series)
     if is_table and (gaps := _gaps(member, pd.DataFrame(value), result, case, notes)):
         yield "unexplained NaN", f"in {gaps}, with the notes {sorted(notes)}"
+
+
+def _has_no_df_to_spare(*owners):
+    """With under 2 df for each residual SD, the terms can all but fit its rows."""
+    designs = (owner.design for owner in owners if isinstance(owner, ba.Fit))
+    return any(d.residual_df < 2 * max(len(d.residual_names), 1) for d in designs)
 
 
 def _prose(member, value):
@@ -101,7 +108,8 @@ def _is_blank(member, column, table, result, case):
         case "summary" | "cross_check" | "table":
             return _is_blank_for_source(column, rows, is_residual, result)
         case "precision" | "cv" if column.startswith("cv"):
-            return not result.model.family.has_residual or result.design.observed.values.min() < 0
+            y = result.design.observed.values
+            return not (result.model.family.has_residual and y.min() >= 0 and y.any())
     return False
 
 

@@ -124,9 +124,10 @@ def _doubtful_strata(linear: Likelihood, point: Point) -> Iterator[_Stratum]:
             if not min(trace, information) > 0:
                 continue
             df = float(np.clip(trace**2 / information, 1, bar.levels))
-            total = max(df / trace, variance)
+            total = float(max(df / trace, variance))
             if df * (variance / total) ** 2 < _AMPLE_DF:
-                yield _Stratum(way, variance, total, total * (1 - way @ point.gradient / trace), df)
+                square = total * float(1 - way @ point.gradient / trace)
+                yield _Stratum(way, variance, total, square, df)
 
 
 def _mixture_reach(variances: Floats, tail: float) -> Floats:
