@@ -5,13 +5,14 @@ from functools import cache, partial, wraps
 from types import FunctionType
 from unittest import mock
 
+from bayesanova.api.fit import Fit
 from bayesanova.api.result import Result
 from bayesanova.compiled import kernel
 from bayesanova.engines.gibbs.sweep import chains, loop
 
 
 @contextmanager
-def _altered_estimates(change):
+def _altered_estimates(change, owner=Result):
     """`change` takes a table of means, contrasts or slopes, and gives its new columns."""
 
     def altered(method):
@@ -24,7 +25,7 @@ def _altered_estimates(change):
 
     with ExitStack() as patches:
         for name in ("means", "contrasts", "slopes"):
-            patches.enter_context(mock.patch.object(Result, name, altered(getattr(Result, name))))
+            patches.enter_context(mock.patch.object(owner, name, altered(getattr(owner, name))))
         yield
 
 
@@ -54,6 +55,7 @@ def _drifting_sweeps():
 # By name, a context manager under which the product is wrong.
 SABOTAGES = {
     "narrow": partial(_altered_estimates, _narrow),
+    "narrow-bayesian": partial(_altered_estimates, _narrow, Fit),
     "bias": partial(_altered_estimates, _bias),
     "drift": lambda: mock.patch.object(chains, "metropolis_sweeps", _drifting_sweeps()),
 }

@@ -27,8 +27,22 @@ def test_exact_intervals_pass(audit):
 
 def test_a_bias_of_a_third_of_a_standard_error_is_caught(audit, monkeypatch):
     monkeypatch.setattr(truth, "ROUNDS", ())
-    faults = truth.run(replace(audit, effort=120, sabotage="bias")).faults
+    faults = truth.run(replace(audit, effort=75, sabotage="bias")).faults
     assert any("biased" in fault for fault in faults)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "question", "fault"),
+    [
+        ("narrow", "width beside Student's", "Likelihood, width beside Student's"),
+        ("narrow-bayesian", "one difference", "times as wide"),
+    ],
+)
+def test_intervals_15_percent_too_narrow_are_caught(audit, monkeypatch, sabotage, question, fault):
+    monkeypatch.setattr(truth, "ROUNDS", ())
+    brief = replace(audit, effort=0.5, analyses=(), questions=(question,))
+    assert truth.run(brief).faults == []
+    assert fault in "".join(truth.run(replace(brief, sabotage=sabotage)).faults)
 
 
 @pytest.mark.parametrize(("coverage", "misses"), [(0.95, False), (0.93, False), (0.904, True)])
@@ -39,6 +53,6 @@ def test_a_cell_misses_if_its_intervals_are_15_percent_too_narrow(coverage, miss
 
 def test_every_question_is_asked_of_some_study():
     names = ["A small effect beside a huge one", "Two or three operators of a gauge", 16]
-    names += ["csh on few patients", "A huge effect in few blocks"]
+    names += ["csh on few patients", "A huge effect in few blocks", "One of many levels stands out"]
     asked = {question for name in names for question in answers(Trial(name, range(1)))["question"]}
     assert asked == set(QUESTIONS)

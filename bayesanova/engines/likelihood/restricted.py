@@ -39,7 +39,7 @@ def adjusted_for_fixed(solution: Solution) -> Solution:
         if pull @ pseudo_inverse(point.scoring) @ pull / 2 > _SLIGHT**2:
             best = minimise(other.objective, point.x, tolerance=1e-8)
             # With extra zeros, Laplace's deviance has false pits where a mode loses its curvature.
-            if best.converged and evaluate(best.point.x).deviance > point.deviance:
+            if best.converged and evaluate(best.point.x).deviance > point.deviance - 1e-6:
                 return Solution(other, best)
     return solution
 

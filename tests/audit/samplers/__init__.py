@@ -67,7 +67,7 @@ def examine(case, effort=1.0):
     sweeps = round(effort * SWEEPS / (10 if case.sampler == "correlated" else 1))
     # Rounding errors have grown in some chains only, and in the smallest studies of ratings.
     for k, (model, gibbs, _) in enumerate(runs):
-        for seed in range(0 if gibbs is None else 6 if case == RATINGS else 1):
+        for seed in range(0 if gibbs is None else 30 if case == RATINGS else 1):
             errors = caches.errors(model, gibbs, sweeps, seed)
             cached |= {(name, k, seed): error for name, error in errors.items()}
     wrong = {key[0]: error for key, error in cached.items() if not error < caches.TOLERANCE}

@@ -9,7 +9,7 @@ from collections import Counter
 import pandas as pd
 
 from tests.audit.running import Outcome
-from tests.audit.truth.cells import NOMINAL, cells
+from tests.audit.truth.cells import NOMINAL, cells, width_ratios
 from tests.audit.truth.named import NAMED
 from tests.audit.truth.tables import measured
 from tests.audit.truth.trials import CRASHED, Trial, answers, cost, study_of
@@ -23,6 +23,8 @@ ROUNDS = ((30, 16, 200), (6, 60, 1000))
 # One fault makes many overlapping cells suspect, which must not crowd out the others.
 _MOST_ALIKE = 3
 _MOST_AT_ONCE = 25
+# The two analyses share no engine, so a fault in either parts their widths on the same data.
+_LEAST_RATIO = 0.9
 
 
 def run(audit):
@@ -38,6 +40,11 @@ def run(audit):
         f"{cell}: {cell.rate:.1%} wrong in {len(cell.answers)}" for cell in judged if cell.misses
     ]
     faults += [f"{cell}: biased by {cell.bias:.2f} SE" for cell in judged if cell.is_biased]
+    faults += [
+        f"{question}: the Bayesian intervals are {ratio:.2f} times as wide as the likelihood's"
+        for question, ratio in width_ratios(screen).items()
+        if not _LEAST_RATIO < ratio < 1 / _LEAST_RATIO
+    ]
     crashes = screen[screen["question"] == CRASHED].drop_duplicates(["study", "detail"])
     faults += [
         f"study {c.study}, replicate {c.replicate}: {c.detail}" for c in crashes.itertuples()

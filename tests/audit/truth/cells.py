@@ -17,6 +17,8 @@ NOMINAL = 0.05
 SUSPECT, FAULT = 0.02, 0.001
 # In standard errors. It costs an interval a quarter of a point of coverage.
 MOST_BIAS = 0.15
+# The mean of fewer errors is too far from normal.
+_FEWEST_FOR_BIAS = 20
 
 
 class Cell(NamedTuple):
@@ -55,11 +57,22 @@ class Cell(NamedTuple):
 
     @property
     def is_biased(self):
-        if not QUESTIONS[self.question].is_centred:
+        count = self.answers["error"].count()
+        if not QUESTIONS[self.question].is_centred or count < _FEWEST_FOR_BIAS:
             return False
         # An error in standard errors has an SD of about 1.
-        excess = (abs(self.bias) - MOST_BIAS) * np.sqrt(self.answers["error"].count())
+        excess = (abs(self.bias) - MOST_BIAS) * np.sqrt(count)
         return special.ndtr(-excess) < FAULT
+
+
+def width_ratios(answers):
+    """By question, the median of the Bayesian intervals' widths over the likelihood's."""
+    widths = answers[answers["question"].isin(QUESTIONS)].pivot(
+        index=["question", "study", "replicate"], columns="analysis", values="width"
+    )
+    widths = widths.reindex(columns=["Bayesian", "Likelihood"])
+    ratios = (widths["Bayesian"] / widths["Likelihood"]).replace(np.inf, np.nan).dropna()
+    return ratios.groupby("question").median()
 
 
 def scopes(name, analysis, question):

@@ -31,8 +31,8 @@ _VISITS = {"layout": "visits", "size": "tiny", "fixed": "factor and covariate"}
 
 NAMED = {
     "One of many levels stands out": _named(
-        "pairs", "predictions", "s of fixed terms", "shares", fixed="many levels",
-        pattern="one level apart",
+        "pairs", "predictions", "s of fixed terms", "shares", "width beside Student's",
+        fixed="many levels", pattern="one level apart",
     ),
     "A small effect beside a huge one": _named(
         "pairs", "s of fixed terms", fixed="interaction", pattern="huge beside small"

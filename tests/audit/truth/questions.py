@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import bayesanova as ba
 from tests.audit.generator.study import needs, stream
@@ -119,6 +120,20 @@ def _difference(study, sample, result):
     needs(study.factors)
     means = values.link_means(study, sample.data, ["a"])
     return _intervals(_first_less_last(study, result), means[0] - means[-1])
+
+
+@question("width beside Student's")
+def _width(study, sample, result):
+    """Where the exact interval is known, a narrow one shows in one fit, and not in thousands."""
+    is_plain = study.family.name == "gaussian" and study.family.is_linear and not study.options
+    needs(is_plain and study.fixed == ["a"] and not study.others)
+    groups = sample.data.groupby("a")["y"]
+    df, sizes = len(sample.data) - len(groups), groups.size()
+    variance = ((sample.data["y"] - groups.transform("mean")) ** 2).sum() / df
+    exact = 2 * stats.t.ppf(0.975, df) * np.sqrt(variance * (1 / sizes.iloc[[0, -1]]).sum())
+    found = _first_less_last(study, result).iloc[0]
+    width = found["high"] - found["low"]
+    return Answer(float(width < 0.92 * exact), width=width)
 
 
 @question("difference of means")

@@ -1,10 +1,8 @@
 """The result of the part on truth, as the validation page shows it."""
 
-import numpy as np
-
 from tests.audit.generator.study import ANALYSES
 from tests.audit.running import markdown
-from tests.audit.truth.cells import EVERY_STUDY
+from tests.audit.truth.cells import EVERY_STUDY, width_ratios
 from tests.audit.truth.named import NAMED
 from tests.audit.truth.questions import QUESTIONS
 from tests.audit.truth.trials import REFUSED
@@ -16,8 +14,9 @@ def measured(screen, screened, examined):
     by_key = {cell[:3]: cell for cell in screened}
     fits = len(screen.drop_duplicates(["study", "replicate", "analysis"]))
     refused = (screen["question"] == REFUSED).sum()
+    ratios = width_ratios(screen).map("{:.2f}".format)
     overall = [
-        [name, *_rates(by_key, EVERY_STUDY, name), _width_ratio(screen, name)]
+        [name, *_rates(by_key, EVERY_STUDY, name), ratios.get(name, _NOT_ASKED)]
         for name in QUESTIONS
         if name in set(screen["question"])
     ]
@@ -46,14 +45,6 @@ def _rates(by_key, scope, question, has_width=False):
             yield f"{100 * cell.rate:.1f} ({cell.answers['width'].median():.3g})"
         else:
             yield f"{100 * cell.rate:.1f}"
-
-
-def _width_ratio(screen, question):
-    """The median of the Bayesian intervals' widths over the likelihood's, on the same data."""
-    rows = screen[screen["question"] == question].set_index(["study", "replicate", "analysis"])
-    widths = rows["width"].unstack().reindex(columns=list(ANALYSES))
-    ratios = (widths["Bayesian"] / widths["Likelihood"]).replace(np.inf, np.nan).dropna()
-    return f"{ratios.median():.2f}" if len(ratios) else _NOT_ASKED
 
 
 def _still_high(screened, examined):
