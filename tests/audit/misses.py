@@ -4,8 +4,8 @@ The validation page gives the cause of each.
 """
 
 KNOWN_MISSES = {
-    "study 222, Bayesian, s of fixed terms": 0.7,
-    "Counts in few blocks that vary widely, Likelihood, means": 0.14,
+    "study 222, Bayesian, s of fixed terms": 0.75,
+    "Counts in few blocks that vary widely, Likelihood, means": 0.125,
     "A small noisy group": 0.135,
     "A small noisy group in blocks": 0.12,
     "A noisy level of amounts": 0.146,

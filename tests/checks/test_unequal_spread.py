@@ -54,6 +54,17 @@ def test_few_false_positives_go_unwarned():
     assert errs.mean() > 0.2 and (errs & silent).mean() < 0.07
 
 
+def test_two_noisy_rows_hide_from_the_exact_test_as_they_do_from_the_screen():
+    data = pd.DataFrame({"g": np.repeat(["small", "one", "two"], [2, 6, 6])})
+    y = np.random.default_rng(0).normal(0, np.where(data.g == "small", 3, 1), (2000, 14))
+    groups = np.split(y, [2, 8], axis=1)
+    errs = stats.f_oneway(*groups, axis=1).pvalue < 0.05
+    small, one, two = (group.var(axis=1, ddof=1) for group in groups)
+    exact = np.mean(errs & (stats.f.sf(2 * small / (one + two), 1, 10) > 0.05))
+    ours = np.mean(errs & np.array([not codes for codes in warned("y ~ g", data, y)]))
+    assert exact == pytest.approx(0.18, abs=0.02) and ours < exact + 0.03
+
+
 @pytest.mark.parametrize("noise", [stats.norm(), stats.t(5), stats.laplace(), stats.expon()])
 @pytest.mark.parametrize(
     ("formula", "data"), [("y ~ g", GROUPS), ("y ~ a * b", crossed(a=2, b=3, r=5))]
