@@ -18,6 +18,7 @@ from bayesanova.design.design import Options
 from bayesanova.formula.syntax import Expression
 from bayesanova.linalg.indicators import parents
 from bayesanova.model.model import Model, read_model
+from tests.audit.generator import study
 from tests.audit.remedies.calls import remedied
 from tests.noted import code_set, note_of
 from tests.simulation import crossed, units
@@ -94,6 +95,13 @@ def test_a_complete_formula_is_seldom_warned_of(name):
     )
     notes = [note for design in designs for note in response_notes(Model(design), "anova")]
     assert sum(note.code == "missing-stratum" for note in notes) <= 2
+
+
+def test_proportions_near_zero_are_not_said_to_lack_a_stratum():
+    """Their logits vary far more than those of the rest, which least squares took for one."""
+    made = study(184)
+    designs = (prepare(made.formula, made.simulate(k).data, **made.options) for k in range(40))
+    assert sum(bool(response_notes(Model(design), "anova")) for design in designs) <= 4
 
 
 def test_two_missing_strata_do_not_hide_each_other():
