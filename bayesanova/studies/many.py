@@ -319,6 +319,8 @@ def anova_many(
     seed, ess = settle_seed(seed), whole_number("ess", ess, 10)
     model = read_model(formula, table, options)
     design = model.design
+    if not design.row_names:
+        raise AnovaError("The model has only an intercept, so its table has no rows. Add a term.")
     if design.copies is not None:
         order, table = np.repeat(np.arange(len(table)), design.copies), design.source
         columns = [column.take(order, table.rows) for column in columns]

@@ -137,3 +137,8 @@ def test_a_slope_is_not_given_the_effect_of_a_factor_that_goes_with_it():
     exact = ba.classical_anova("y ~ a + I(x)", data).slopes("x").iloc[0]
     limits = found[["slope_low", "slope_high"]].tolist()
     assert limits == pytest.approx([exact["low"], exact["high"]], abs=0.25 * exact["se"])
+
+
+def test_a_model_with_no_rows_is_refused():
+    with pytest.raises(ba.AnovaError, match="only an intercept"):
+        ba.anova_many("~ 1", {"y": [1, 2, 3, 2]}, ["y"], family="poisson")
